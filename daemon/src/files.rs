@@ -1,0 +1,47 @@
+//! Creating files and folders that only their owner can read.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+
+/// Creates a folder and its parents, mode 0700.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Options that create a file with mode 0600.
+pub fn private_options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true);
+    options
+}
+
+/// Opens a file for appending, and creates it and its folder if need be.
+pub fn append_private(path: &Path) -> io::Result<File> {
+    create_private_dir(parent(path))?;
+    private_options().append(true).open(path)
+}
+
+/// Replaces a file so that a reader sees the old bytes or the new ones, never a part.
+pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    create_private_dir(parent(path))?;
+    let mut aside = tempfile::NamedTempFile::new_in(parent(path))?;
+    aside.write_all(bytes)?;
+    aside.persist(path)?;
+    Ok(())
+}
+
+/// Reads a file that a user wrote, without the byte order mark that some editors add.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let text = fs::read_to_string(path)?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new("."))
+}

@@ -1,0 +1,220 @@
+//! Reading and splicing JSON as text. Values that are not touched keep their bytes, so large numbers,
+//! key order and unknown fields survive. Where a key stands twice the last one counts, as in
+//! JavaScript and Python.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// The text of the value that `path` leads to, through nested objects.
+pub fn get<'a>(text: &'a str, path: &[&str]) -> Option<&'a str> {
+    path.iter().try_fold(text, |object, key| fields(object, [key])[0])
+}
+
+/// The texts of several members of one object, found in one pass.
+pub fn fields<'a, const N: usize>(text: &'a str, keys: [&str; N]) -> [Option<&'a str>; N] {
+    try_fields(text, keys).unwrap_or([None; N])
+}
+
+/// As [`fields`], but `None` unless the whole of `text` is a valid JSON object.
+pub fn try_fields<'a, const N: usize>(text: &'a str, keys: [&str; N]) -> Option<[Option<&'a str>; N]> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let found = parser.deserialize_map(Picker(keys)).ok()?;
+    parser.end().ok().map(|()| found)
+}
+
+/// The decoded string that `path` leads to.
+pub fn get_str<'a>(text: &'a str, path: &[&str]) -> Option<Cow<'a, str>> {
+    string(get(text, path)?)
+}
+
+/// Decodes a JSON string.
+pub fn string(text: &str) -> Option<Cow<'_, str>> {
+    serde_json::from_str::<Text>(text).ok().map(|decoded| decoded.0)
+}
+
+/// The texts of an array's items.
+pub fn items(text: &str) -> Option<Vec<&str>> {
+    let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+    Some(items.into_iter().map(RawValue::get).collect())
+}
+
+/// Whether `text` is exactly one JSON value.
+pub fn is_valid(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+/// Encodes a string, or anything else whose encoding cannot fail.
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> String {
+    serde_json::to_string(value).expect("the value has only string keys")
+}
+
+/// Joins JSON texts into an array.
+pub fn array<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    let mut text = String::from("[");
+    for item in items {
+        if text.len() > 1 {
+            text.push(',');
+        }
+        text.push_str(item.as_ref());
+    }
+    text + "]"
+}
+
+/// `text` with `value` at `path`. Whatever on the way is missing, or not an object, becomes an object.
+pub fn set(text: &str, path: &[&str], value: &str) -> String {
+    let Some((key, rest)) = path.split_first() else { return value.to_owned() };
+    let object = Object::parse(text).unwrap_or_default();
+    let inner = set(object.get(key).unwrap_or("{}"), rest, value);
+    object.with(key, inner).to_string()
+}
+
+/// `text` without the white space between its tokens.
+pub fn minify(text: &str) -> String {
+    let (mut in_string, mut escaped) = (false, false);
+    let mut compact = String::with_capacity(text.len());
+    for character in text.chars() {
+        if in_string {
+            in_string = escaped || character != '"';
+            escaped = !escaped && character == '\\';
+        } else if character.is_ascii_whitespace() {
+            continue;
+        } else {
+            in_string = character == '"';
+        }
+        compact.push(character);
+    }
+    compact
+}
+
+/// One level of a JSON object: decoded keys in their order, and each value's text.
+#[derive(Clone, Debug, Default)]
+pub struct Object<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+
+impl<'a> Object<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        serde_json::from_str(text).ok()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_ref())
+    }
+
+    /// Replaces a member where it stands, or appends it. `value` is JSON text.
+    pub fn set(&mut self, key: &str, value: impl Into<Cow<'a, str>>) {
+        match self.0.iter_mut().rfind(|(name, _)| name == key) {
+            Some(member) => member.1 = value.into(),
+            None => self.0.push((key.to_owned().into(), value.into())),
+        }
+    }
+
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Cow<'a, str>>) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Cow<'a, str>> {
+        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_ref(), value.as_ref()))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&str, &mut Cow<'a, str>)> {
+        self.0.iter_mut().map(|(key, value)| (&**key, value))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl fmt::Display for Object<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("{")?;
+        for (index, (key, value)) in self.iter().enumerate() {
+            write!(out, "{}{}:{value}", if index == 0 { "" } else { "," }, encode(key))?;
+        }
+        out.write_str("}")
+    }
+}
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
+        parser.deserialize_map(Object::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((Text(key), value)) = map.next_entry::<Text, &RawValue>()? {
+            self.0.push((key, value.get().into()));
+        }
+        Ok(self)
+    }
+}
+
+/// A string that borrows from its source unless it holds an escape.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Picker<'k, const N: usize>([&'k str; N]);
+
+impl<'de, const N: usize> Visitor<'de> for Picker<'_, N> {
+    type Value = [Option<&'de str>; N];
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut found = [None; N];
+        while let Some((Text(key), value)) = map.next_entry::<Text, &RawValue>()? {
+            if let Some(index) = self.0.iter().position(|wanted| *wanted == key) {
+                found[index] = Some(value.get());
+            }
+        }
+        Ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splicing_keeps_numbers_order_and_escapes() {
+        let text = r#"{"z":12345678901234567890123,"a":{"k":1.50,"s":"\u00e9"}}"#;
+        assert_eq!(
+            set(text, &["a", "new", "deep"], "true"),
+            r#"{"z":12345678901234567890123,"a":{"k":1.50,"s":"\u00e9","new":{"deep":true}}}"#
+        );
+    }
+
+    #[test]
+    fn the_last_of_two_equal_keys_counts() {
+        let text = r#"{"name":"a","n\u0061me":"b"}"#;
+        assert_eq!(get_str(text, &["name"]).as_deref(), Some("b"));
+        assert_eq!(get(&set(text, &["name"], "1"), &["name"]), Some("1"));
+    }
+
+    #[test]
+    fn minify_leaves_strings_alone() {
+        assert_eq!(minify("{ \"a b\" : [ \"\\\\\" , \"\\\" x\" ]\r\n}"), r#"{"a b":["\\","\" x"]}"#);
+    }
+}
