@@ -1,14 +1,40 @@
-//! The ledger of tokens offered, sent and read back.
+//! The ledger of tokens offered, sent and read back. It holds counts and names, never arguments or results.
+
+mod calls;
+mod counting;
+mod line;
+mod tokeniser;
+mod tokens;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use weir_proto::Home;
 
+use self::calls::{Call, CallWriter};
+use self::counting::{Counter, Job};
+pub use self::tokeniser::serve_counts;
+pub use self::tokens::{count_tokens, counted_part};
+use crate::log::spool::{Pace, Spool};
+
+/// Nothing waits for the ledger, so its batches are large. Counting starts once a connection has settled.
+const PACE: Pace = Pace { capacity: 1 << 20, batch: 2000, delay: Duration::from_millis(250) };
+
 /// The `[report]` table of `config.toml`.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct ReportSettings {}
+pub struct ReportSettings {
+    /// Dollars for a million input tokens.
+    pub price: f64,
+    /// Requests to the model in a day, each of which carries the tool lists.
+    pub requests_per_day: f64,
+}
+
+impl Default for ReportSettings {
+    fn default() -> Self {
+        Self { price: 3.0, requests_per_day: 100.0 }
+    }
+}
 
 /// How the schema of a called tool was had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,45 +62,69 @@ pub enum Fact {
     Reread { tool: Arc<str>, asked: String, answer: String },
 }
 
-pub struct Ledger {}
+/// Calls have a queue of their own, so that they never wait for the tokeniser.
+#[derive(Clone)]
+pub struct Ledger {
+    calls: Arc<Spool<CallWriter>>,
+    counting: Arc<Spool<Counter>>,
+}
 
 impl Ledger {
-    pub fn open(_home: &Home) -> Self {
-        Self {}
+    pub fn open(home: &Home) -> Self {
+        Self { calls: Spool::new(CallWriter::new(home)), counting: Spool::new(Counter::new(home)) }
     }
 
     /// The part of the ledger for one connection.
-    pub fn session(&self, _id: &str) -> Session {
-        Session {}
+    pub fn session(&self, id: &str) -> Session {
+        Session { ledger: self.clone(), id: id.into(), client: None }
+    }
+
+    /// The o200k tokens of each text. For a tool, pass its [`counted_part`].
+    pub async fn count(&self, texts: Vec<String>) -> Vec<u64> {
+        let (reply, counts) = tokio::sync::oneshot::channel();
+        self.counting.push(Job::Count { texts, reply }, &Pace { batch: 1, ..PACE });
+        counts.await.unwrap_or_default()
     }
 
     /// Waits until all that was recorded is counted and on disk.
-    pub async fn flush(&self) {}
+    pub async fn flush(&self) {
+        tokio::join!(self.calls.flush(), self.counting.flush());
+    }
 }
 
-pub struct Session {}
+pub struct Session {
+    ledger: Ledger,
+    id: Arc<str>,
+    client: Option<Arc<str>>,
+}
 
 impl Session {
     /// Notes the client's `clientInfo.name`.
-    pub fn client(&mut self, _name: &str) {}
+    pub fn client(&mut self, name: &str) {
+        const MAX_NAME_BYTES: usize = 100;
+        self.client = Some(name[..name.floor_char_boundary(MAX_NAME_BYTES)].into());
+    }
 
     /// Never waits or does I/O.
-    pub fn record(&self, _server: &Arc<str>, _fact: Fact) {}
-}
-
-/// The o200k tokens of a text. The first call loads tables that are never freed, so the daemon does not call it.
-pub fn count_tokens(text: &str) -> u64 {
-    tiktoken_rs::o200k_base_singleton().encode_ordinary(text).len() as u64
-}
-
-/// What a model is shown of a tool definition: its name, description and input schema, as compact JSON.
-pub fn counted_part(definition: &str) -> String {
-    const KEYS: [&str; 3] = ["name", "description", "inputSchema"];
-    let mut part = weir_proto::json::Object::default();
-    for (key, value) in KEYS.into_iter().zip(weir_proto::json::fields(definition, KEYS)) {
-        if let Some(value) = value {
-            part.set(key, value);
+    pub fn record(&self, server: &Arc<str>, fact: Fact) {
+        let stamp = Stamp { at: SystemTime::now(), session: self.id.clone(), server: server.clone() };
+        match fact {
+            Fact::Called { tool, source, latency } => {
+                self.ledger.calls.push(Call { stamp, tool, source, latency }, &PACE);
+            }
+            fact => self.ledger.counting.push(Job::record(stamp, self.client.clone(), fact), &PACE),
         }
     }
-    weir_proto::json::minify(&part.to_string())
+}
+
+/// When and where a fact arose.
+struct Stamp {
+    at: SystemTime,
+    session: Arc<str>,
+    server: Arc<str>,
+}
+
+/// A ledger line's `ts`.
+fn unix_ms(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }

@@ -1,18 +1,33 @@
-//! The traffic log.
+//! The traffic log. Recording only queues: a writer thread masks, formats and appends in batches, and
+//! a failure to write never stops traffic.
 
-use std::sync::Arc;
-use std::time::Duration;
+pub(crate) mod append;
+mod format;
+pub mod segments;
+mod settings;
+pub(crate) mod spool;
+mod writer;
 
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context as _;
 use bytes::Bytes;
 use weir_proto::{Home, Message};
 
+use self::format::{Body, Record, Source};
+pub use self::settings::LogSettings;
+use self::settings::Variables;
+use self::spool::{Pace, Spool};
+use self::writer::Writer;
+use crate::files;
 use crate::launch::Context;
-use crate::mask::Masker;
+use crate::mask::{KeyBlock, MASK, Masker};
 
-/// The `[log]` table of `config.toml`.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct LogSettings {}
+/// A line of stderr that grows past this is logged in parts.
+const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -34,6 +49,7 @@ pub enum Handling {
 }
 
 /// One message to log.
+#[derive(Clone)]
 pub struct Traffic {
     pub direction: Direction,
     pub handling: Handling,
@@ -47,57 +63,180 @@ pub struct Traffic {
 }
 
 /// The log of one process: the daemon, or a standalone connection beside it.
-pub struct TrafficLog {}
+pub struct TrafficLog {
+    /// `None` where the user has turned `logs/` off.
+    folder: Option<Arc<Spool<Writer>>>,
+    /// Each named file has a queue of its own, so that one that stalls holds up no other.
+    named: Mutex<HashMap<PathBuf, Weak<Spool<Writer>>>>,
+    mask: bool,
+}
 
 impl TrafficLog {
-    pub fn open(_home: &Home, _settings: &LogSettings) -> Self {
-        Self {}
+    pub fn open(home: &Home, settings: &LogSettings) -> Self {
+        let folder = settings.enabled.then(|| Spool::new(Writer::folder(home.logs(), settings.max_bytes())));
+        Self { folder, named: Mutex::default(), mask: settings.mask }
     }
 
     /// The log of one connection, set up by the `WEIR_LOG_*` and `TUMIKI_LOG_*` variables in `context`.
     pub fn connection(
         &self,
-        _id: &str,
-        _context: &Context,
-        _masker: Arc<Masker>,
+        id: &str,
+        context: &Context,
+        masker: Arc<Masker>,
     ) -> anyhow::Result<ConnectionLog> {
-        Ok(ConnectionLog {})
+        let variables = Variables::read(context)?;
+        let named = variables.file.map(|(variable, path)| {
+            self.named_file(&path).with_context(|| {
+                format!("cannot append to {}; set {variable} to a file that you can write", path.display())
+            })
+        });
+        let queues = Queues { spools: [self.folder.clone(), named.transpose()?], pace: variables.pace };
+        Ok(ConnectionLog {
+            id: id.into(),
+            masker: variables.mask.unwrap_or(self.mask).then_some(masker),
+            queues,
+        })
+    }
+
+    fn named_file(&self, path: &Path) -> std::io::Result<Arc<Spool<Writer>>> {
+        // Opening a pipe waits for its reader, so that is left to the writer.
+        if path.is_file() || path.is_dir() || !path.exists() {
+            files::append_private(path)?;
+        }
+        let mut named = self.named.lock().unwrap_or_else(PoisonError::into_inner);
+        named.retain(|_, spool| spool.strong_count() > 0);
+        Ok(named.get(path).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let spool = Spool::new(Writer::file(path.to_owned()));
+            named.insert(path.to_owned(), Arc::downgrade(&spool));
+            spool
+        }))
     }
 
     /// Waits until all that was recorded is on disk, or the disk has proved to be stalled.
-    pub async fn flush(&self) {}
+    pub async fn flush(&self) {
+        let named: Vec<_> = self
+            .named
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect();
+        futures_util::future::join_all(self.folder.iter().chain(&named).map(Spool::flush)).await;
+    }
 }
 
-pub struct ConnectionLog {}
+/// Where one connection's entries go: `logs/`, a named file, or both.
+#[derive(Clone)]
+struct Queues {
+    spools: [Option<Arc<Spool<Writer>>>; 2],
+    pace: Pace,
+}
+
+impl Queues {
+    fn iter(&self) -> impl Iterator<Item = &Arc<Spool<Writer>>> {
+        self.spools.iter().flatten()
+    }
+}
+
+pub struct ConnectionLog {
+    id: Arc<str>,
+    masker: Option<Arc<Masker>>,
+    queues: Queues,
+}
 
 impl ConnectionLog {
     /// Records entries under one server's name.
-    pub fn server(&self, _name: &str, _backend_cmd: &str) -> ServerLog {
-        ServerLog {}
+    pub fn server(&self, name: &str, backend_cmd: &str) -> ServerLog {
+        let source = Source {
+            connection: self.id.clone(),
+            server: name.into(),
+            backend_cmd: backend_cmd.into(),
+            masker: self.masker.clone(),
+            fields: OnceLock::new(),
+        };
+        let queues = self.queues.clone();
+        ServerLog { source: Arc::new(source), queues, stderr: Vec::new(), key_block: KeyBlock::default() }
     }
 
     /// Whether the connection should read no more traffic until the writer has caught up.
     pub fn is_behind(&self) -> bool {
-        false
+        self.queues.iter().any(|spool| spool.is_behind(&self.queues.pace))
     }
 
     /// Waits until the log is not behind. A stalled disk ends the wait and costs entries instead.
-    pub async fn caught_up(&self) {}
+    pub async fn caught_up(&self) {
+        for spool in self.queues.spools.iter().flatten() {
+            spool.caught_up(&self.queues.pace).await;
+        }
+    }
 
     /// As [`TrafficLog::flush`], for this connection's entries.
-    pub async fn flush(&self) {}
+    pub async fn flush(&self) {
+        futures_util::future::join_all(self.queues.iter().map(Spool::flush)).await;
+    }
 }
 
 /// None of these methods waits or does I/O.
-pub struct ServerLog {}
+pub struct ServerLog {
+    source: Arc<Source>,
+    queues: Queues,
+    /// The start of a line of stderr whose end has not come.
+    stderr: Vec<u8>,
+    key_block: KeyBlock,
+}
 
 impl ServerLog {
-    pub fn traffic(&self, _traffic: Traffic) {}
+    pub fn traffic(&self, traffic: Traffic) {
+        self.record(Body::Traffic(traffic));
+    }
 
     /// Takes stderr in any chunks and logs it by lines. The rest of a last line is logged on drop.
-    pub fn stderr(&mut self, _chunk: &Bytes) {}
+    pub fn stderr(&mut self, chunk: &Bytes) {
+        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+            self.stderr.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                self.stderr_line(self.stderr.len());
+            } else if self.stderr.len() > MAX_STDERR_LINE_BYTES {
+                // A cut between words leaves secrets whole, so that they are still recognised.
+                let space = self.stderr.iter().rev().take(4096).position(u8::is_ascii_whitespace);
+                self.stderr_line(self.stderr.len() - space.unwrap_or(0));
+            }
+        }
+    }
 
-    pub fn info(&self, _text: &str) {}
+    fn stderr_line(&mut self, length: usize) {
+        let rest = self.stderr.split_off(length);
+        let line = std::mem::replace(&mut self.stderr, rest);
+        let line = String::from_utf8_lossy(&line);
+        let line = line.trim_end_matches(['\n', '\r']);
+        let is_key = self.source.masker.is_some() && self.key_block.covers(line);
+        if !line.is_empty() {
+            self.record(Body::Text("stderr", if is_key { MASK } else { line }.into()));
+        }
+    }
 
-    pub fn error(&self, _text: &str) {}
+    pub fn info(&self, text: &str) {
+        self.record(Body::Text("info", text.into()));
+    }
+
+    pub fn error(&self, text: &str) {
+        self.record(Body::Text("error", text.into()));
+    }
+
+    fn record(&self, body: Body) {
+        let record = Record { at: SystemTime::now(), source: self.source.clone(), body };
+        let [folder, named] = &self.queues.spools;
+        if let Some(named) = named {
+            named.push(record.clone(), &self.queues.pace);
+        }
+        if let Some(folder) = folder {
+            folder.push(record, &self.queues.pace);
+        }
+    }
+}
+
+impl Drop for ServerLog {
+    fn drop(&mut self) {
+        self.stderr_line(self.stderr.len());
+    }
 }

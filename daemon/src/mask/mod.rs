@@ -1,26 +1,121 @@
 //! The one redactor for everything that Weir writes down or shows.
+//!
+//! Nearly all text holds no secret, so it is first scanned as it stands for anything that could be one.
+//! Only then is JSON walked and are its strings decoded.
+
+mod known;
+mod labelled;
+mod literals;
+mod names;
+mod shapes;
+#[cfg(test)]
+mod tests;
+mod walk;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
+use weir_proto::json;
+
+use self::known::Known;
 use crate::launch::Launch;
+
+/// What stands in a secret's place.
+pub const MASK: &str = "[masked]";
+/// JSON that is nested in more strings than this is masked as plain text.
+const MAX_NESTING: usize = 8;
 
 /// Masks secrets by key, by well-known shape, and by the values known from some launches.
 #[derive(Default)]
-pub struct Masker {}
+pub struct Masker {
+    known: Known,
+}
 
 impl Masker {
     /// Also knows the values of these launches' secret-looking variables, arguments and credentials.
-    pub fn for_launches<'a>(_launches: impl IntoIterator<Item = &'a Launch>) -> Self {
-        Self {}
+    pub fn for_launches<'a>(launches: impl IntoIterator<Item = &'a Launch>) -> Self {
+        Self { known: Known::of(launches) }
     }
 
     /// Masks free text, such as a command line or a line of stderr.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        text.into()
+        if self.suspects(text) { self.nested(text, 0) } else { text.into() }
     }
 
     /// Masks a valid JSON text. The result is valid JSON.
     pub fn json<'a>(&self, json: &'a str) -> Cow<'a, str> {
-        json.into()
+        if self.suspects(json) { walk::mask(self, json, 0) } else { json.into() }
+    }
+
+    /// Whether `text` could hold a secret, as it stands or once its JSON escapes are decoded.
+    fn suspects(&self, text: &str) -> bool {
+        labelled::suspects(text) || shapes::suspects(text) || self.known.suspects(text)
+    }
+
+    /// Masks text that was found inside `depth` JSON strings, and may itself be JSON.
+    fn nested<'a>(&self, text: &'a str, depth: usize) -> Cow<'a, str> {
+        let is_json =
+            depth < MAX_NESTING && text.trim_start().starts_with(['{', '[']) && json::is_valid(text);
+        // A known value may be a whole JSON document.
+        if is_json && !self.known.holds(text.trim()) {
+            return walk::mask(self, text, depth);
+        }
+        let mut spans = recognised(text);
+        self.known.find(text, &mut spans);
+        spans.sort_unstable_by_key(|span| span.start);
+        let mut edited = Edited::new(text);
+        for span in spans {
+            edited.replace(span, MASK);
+        }
+        edited.finish()
+    }
+}
+
+/// Follows a stream line by line, to tell which lines are the body of a PEM private key.
+#[derive(Default)]
+pub struct KeyBlock {
+    is_open: bool,
+}
+
+impl KeyBlock {
+    pub fn covers(&mut self, line: &str) -> bool {
+        let covered = self.is_open && shapes::is_key_body(line);
+        self.is_open =
+            covered || (line.contains("-----BEGIN") && line.trim_end().ends_with("PRIVATE KEY-----"));
+        covered
+    }
+}
+
+/// Where `text` has secrets that can be told without knowing them.
+fn recognised(text: &str) -> Vec<Range<usize>> {
+    let mut spans = Vec::new();
+    labelled::find(text, &mut spans);
+    shapes::find(text, &mut spans);
+    spans
+}
+
+/// A text with replacements, made from left to right. It is copied only if there is one.
+struct Edited<'a> {
+    source: &'a str,
+    output: String,
+    copied: usize,
+}
+
+impl<'a> Edited<'a> {
+    fn new(source: &'a str) -> Self {
+        Self { source, output: String::new(), copied: 0 }
+    }
+
+    /// A span that overlaps the one before it is swallowed by that replacement.
+    fn replace(&mut self, span: Range<usize>, with: &str) {
+        if span.start >= self.copied {
+            self.output.push_str(&self.source[self.copied..span.start]);
+            self.output.push_str(with);
+        }
+        self.copied = self.copied.max(span.end);
+    }
+
+    fn finish(self) -> Cow<'a, str> {
+        if self.copied == 0 { self.source.into() } else { (self.output + &self.source[self.copied..]).into() }
     }
 }

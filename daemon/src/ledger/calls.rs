@@ -1,0 +1,77 @@
+//! The ledger's line for each tool call, with the keys that mcp-lazy-proxy writes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_proto::{Home, json};
+
+use super::line::LedgerFile;
+use super::{SchemaSource, Stamp, unix_ms};
+use crate::log::spool::{Sink, Watch};
+use crate::queue::Weighed;
+
+pub struct Call {
+    pub(super) stamp: Stamp,
+    pub tool: Arc<str>,
+    pub source: SchemaSource,
+    pub latency: Duration,
+}
+
+impl Weighed for Call {
+    fn weight(&self) -> usize {
+        size_of::<Self>() + self.tool.len()
+    }
+}
+
+impl Call {
+    /// All of the line that a repeat of the call has in common with it.
+    fn shared_fields(&self) -> String {
+        let [session, server, tool] = [&self.stamp.session, &self.stamp.server, &self.tool].map(json::encode);
+        let source = match self.source {
+            SchemaSource::Eager => "eager",
+            SchemaSource::Cache => "cache",
+            SchemaSource::LazyFetched => "lazy-fetched",
+        };
+        format!(
+            r#","kind":"call","session":{session},"server":{server},"tool":{tool},"schemaSource":"{source}","tokensSaved":0,"latencyMs":"#
+        )
+    }
+
+    fn repeats(&self, other: &Self) -> bool {
+        (&self.stamp.session, &self.stamp.server, &self.tool, self.source)
+            == (&other.stamp.session, &other.stamp.server, &other.tool, other.source)
+    }
+}
+
+pub struct CallWriter {
+    file: LedgerFile,
+}
+
+impl CallWriter {
+    pub fn new(home: &Home) -> Self {
+        Self { file: LedgerFile::new(home) }
+    }
+}
+
+impl Sink for CallWriter {
+    type Item = Call;
+    const PATIENCE: Duration = Duration::from_secs(2);
+
+    fn write(&mut self, batch: &mut VecDeque<Call>, dropped: u64, watch: &Watch) {
+        let mut lines = Vec::with_capacity(batch.len() * 192);
+        let mut number = itoa::Buffer::new();
+        for run in batch.make_contiguous().chunk_by(Call::repeats) {
+            let shared = run[0].shared_fields();
+            for call in run {
+                lines.extend_from_slice(br#"{"ts":"#);
+                lines.extend_from_slice(number.format(unix_ms(call.stamp.at)).as_bytes());
+                lines.extend_from_slice(shared.as_bytes());
+                lines.extend_from_slice(number.format(call.latency.as_millis() as u64).as_bytes());
+                lines.extend_from_slice(b"}\n");
+            }
+        }
+        batch.clear();
+        let _ = watch.blocking(|| self.file.append(&lines, dropped));
+    }
+}

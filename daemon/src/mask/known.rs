@@ -1,0 +1,123 @@
+//! The secrets that a server was started with, which are masked wherever they turn up.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use memchr::memmem;
+
+use super::literals::Literals;
+use super::names;
+use crate::launch::{Launch, Target};
+
+/// A shorter value would be found all over harmless text. It is still masked beside its name.
+const MIN_VALUE_BYTES: usize = 6;
+/// A line or word of a longer value is a secret of its own from this length on.
+const MIN_PART_BYTES: usize = 16;
+
+#[derive(Default)]
+pub struct Known {
+    /// Sorted.
+    values: Vec<String>,
+    /// For each value, its longest piece that no JSON encoder escapes. `None` if one has no such piece.
+    pieces: OnceLock<Option<Box<Literals>>>,
+}
+
+impl Known {
+    pub fn of<'a>(launches: impl IntoIterator<Item = &'a Launch>) -> Self {
+        let mut known = Self::default();
+        for launch in launches {
+            for (name, value) in &launch.context.env {
+                known.learn_variable(&name.to_string_lossy(), &value.to_string_lossy());
+            }
+            let mut after_secret_flag = false;
+            for word in launch.words() {
+                if after_secret_flag && !word.starts_with("--") {
+                    known.learn_unless_path(&word);
+                }
+                match word.split_once('=') {
+                    Some((name, value)) if name.bytes().all(names::is_name_byte) => {
+                        known.learn_variable(&name.replace('-', "_"), value);
+                    }
+                    _ => known.learn_from(&word),
+                }
+                after_secret_flag = names::is_secret_flag(word.as_bytes());
+            }
+            if let Target::Remote(remote) = &launch.target {
+                remote.secrets(&launch.context).iter().for_each(|secret| known.learn(secret));
+            }
+        }
+        known.values.sort_unstable();
+        known.values.dedup();
+        known.values.shrink_to_fit();
+        known
+    }
+
+    fn learn_variable(&mut self, name: &str, value: &str) {
+        if names::is_secret_variable(name) {
+            self.learn_unless_path(value);
+        }
+        self.learn_from(value);
+    }
+
+    /// Learns the secrets inside a URL, a header or a JSON document.
+    fn learn_from(&mut self, text: &str) {
+        for span in super::recognised(text) {
+            self.learn_unless_path(&text[span]);
+        }
+    }
+
+    /// `GOOGLE_APPLICATION_CREDENTIALS` names a file. Base64 may start with `/` too, but has no dot.
+    fn learn_unless_path(&mut self, value: &str) {
+        let is_path = value.starts_with(['/', '~', '.']) && value.contains('/') && value.contains('.');
+        if !is_path {
+            self.learn(value);
+        }
+    }
+
+    fn learn(&mut self, value: &str) {
+        let value = value.trim();
+        if value.len() < MIN_VALUE_BYTES {
+            return;
+        }
+        let credential = value.split_once(' ').filter(|(scheme, _)| {
+            ["bearer", "basic", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
+        });
+        // A server's stderr is logged by lines.
+        let lines = value.lines().map(str::trim).filter(|line| line.len() >= MIN_PART_BYTES);
+        self.values.extend(lines.chain([value]).map(str::to_owned));
+        self.values.push(url::form_urlencoded::byte_serialize(value.as_bytes()).collect());
+        if value.contains('%') {
+            let decoded = url::form_urlencoded::parse(value.as_bytes()).map(|(text, _)| text.into_owned());
+            self.values.extend(decoded.filter(|text| text.len() >= MIN_VALUE_BYTES));
+        }
+        if let Some((_, credential)) = credential.filter(|(_, credential)| !credential.contains(' ')) {
+            self.learn(credential);
+        }
+    }
+
+    pub fn holds(&self, text: &str) -> bool {
+        self.values.binary_search_by(|value| value.as_str().cmp(text)).is_ok()
+    }
+
+    pub fn suspects(&self, text: &str) -> bool {
+        if self.values.is_empty() {
+            return false;
+        }
+        let pieces = self.pieces.get_or_init(|| {
+            let pieces: Option<Vec<&str>> = self.values.iter().map(|value| plain_piece(value)).collect();
+            pieces.map(|pieces| Box::new(Literals::new(&pieces)))
+        });
+        pieces.as_ref().is_none_or(|pieces| pieces.find(text, 0).is_some())
+    }
+
+    pub fn find(&self, text: &str, spans: &mut Vec<Range<usize>>) {
+        for value in &self.values {
+            spans.extend(memmem::find_iter(text.as_bytes(), value).map(|start| start..start + value.len()));
+        }
+    }
+}
+
+fn plain_piece(value: &str) -> Option<&str> {
+    let pieces = value.split(|character: char| !u8::try_from(character).is_ok_and(names::is_name_byte));
+    pieces.max_by_key(|piece| piece.len()).filter(|piece| !piece.is_empty())
+}

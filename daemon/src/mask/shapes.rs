@@ -1,0 +1,160 @@
+//! Secrets that are told by how they start: vendors' tokens, JWTs, private keys and secret flags.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use super::literals::Literals;
+use super::{labelled, names};
+
+#[derive(Clone, Copy)]
+enum Shape {
+    /// The prefix and at least this many more letters, digits, `_` or `-`.
+    Token(usize),
+    /// `AKIA` and 16 capitals or digits.
+    AwsKeyId,
+    /// The word after the prefix, which itself stays readable.
+    After,
+    Jwt,
+    PrivateKey,
+    Flag,
+    /// A JSON escape that may hide a quote, a separator or a letter.
+    Escape,
+}
+
+const SHAPES: [(&str, Shape); 30] = [
+    ("sk-", Shape::Token(20)),
+    ("sk_live_", Shape::Token(16)),
+    ("sk_test_", Shape::Token(16)),
+    ("rk_live_", Shape::Token(16)),
+    ("ghp_", Shape::Token(20)),
+    ("gho_", Shape::Token(20)),
+    ("ghs_", Shape::Token(20)),
+    ("ghu_", Shape::Token(20)),
+    ("ghr_", Shape::Token(20)),
+    ("github_pat_", Shape::Token(20)),
+    ("glpat-", Shape::Token(20)),
+    ("xoxb-", Shape::Token(16)),
+    ("xoxp-", Shape::Token(16)),
+    ("xoxc-", Shape::Token(16)),
+    ("xapp-", Shape::Token(16)),
+    ("AIza", Shape::Token(35)),
+    ("ya29.", Shape::Token(20)),
+    ("npm_", Shape::Token(36)),
+    ("pypi-", Shape::Token(50)),
+    ("hf_", Shape::Token(34)),
+    ("ntn_", Shape::Token(40)),
+    ("AKIA", Shape::AwsKeyId),
+    ("ASIA", Shape::AwsKeyId),
+    ("Bearer ", Shape::After),
+    ("hooks.slack.com/services/", Shape::After),
+    ("eyJ", Shape::Jwt),
+    ("PRIVATE KEY", Shape::PrivateKey),
+    (" --", Shape::Flag),
+    ("\"--", Shape::Flag),
+    ("\\u00", Shape::Escape),
+];
+
+static PREFIXES: LazyLock<Literals> = LazyLock::new(|| Literals::new(&SHAPES.map(|(prefix, _)| prefix)));
+
+pub fn suspects(text: &str) -> bool {
+    let mut from = 0;
+    while let Some(found) = PREFIXES.find(text, from) {
+        let rest = &text.as_bytes()[found.end()..];
+        let is_suspect = match SHAPES[found.pattern()].1 {
+            // Go writes `&`, `<` and `>` so, and they hide nothing.
+            Shape::Escape => {
+                !matches!(rest, [b'2', b'6', ..] | [b'3', b'c' | b'e', ..] | [b'0'..=b'1' | b'8'.., ..])
+            }
+            Shape::Flag => names::is_secret_flag(&text.as_bytes()[flag(text.as_bytes(), found.start() + 1)]),
+            Shape::PrivateKey => true,
+            shape => match check(text.as_bytes(), found.range(), shape) {
+                Ok(_) => true,
+                Err(resume) => {
+                    from = resume;
+                    continue;
+                }
+            },
+        };
+        if is_suspect {
+            return true;
+        }
+        from = found.end();
+    }
+    false
+}
+
+pub fn find(text: &str, spans: &mut Vec<Range<usize>>) {
+    let mut from = 0;
+    while let Some(found) = PREFIXES.find(text, from) {
+        from = match check(text.as_bytes(), found.range(), SHAPES[found.pattern()].1) {
+            Ok(span) => spans.push_mut(span).end,
+            Err(resume) => resume,
+        };
+    }
+}
+
+/// The secret that starts with `prefix`, or else where to search on.
+fn check(text: &[u8], prefix: Range<usize>, shape: Shape) -> Result<Range<usize>, usize> {
+    let run = |test: fn(u8) -> bool| {
+        let length = text[prefix.end..].iter().take_while(|byte| test(**byte)).count();
+        (&text[prefix.end..prefix.end + length], prefix.end + length)
+    };
+    match shape {
+        Shape::Escape => Err(prefix.end),
+        Shape::Flag => flag_value(text, prefix.start + 1).ok_or(prefix.end),
+        Shape::PrivateKey => key_body(text, prefix.end).ok_or(prefix.end),
+        _ if !names::is_boundary(&text[..prefix.start]) => Err(prefix.end),
+        Shape::Token(least) => {
+            let (rest, end) = run(names::is_name_byte);
+            if rest.len() >= least && looks_random(rest) { Ok(prefix.start..end) } else { Err(end) }
+        }
+        Shape::AwsKeyId => {
+            let (rest, end) = run(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit());
+            if rest.len() == 16 { Ok(prefix.start..end) } else { Err(end) }
+        }
+        Shape::After => {
+            let (rest, end) = run(|byte| names::is_name_byte(byte) || b".~+/=".contains(&byte));
+            if rest.len() >= 8 && looks_random(rest) { Ok(prefix.end..end) } else { Err(end) }
+        }
+        Shape::Jwt => {
+            let (rest, end) = run(|byte| names::is_name_byte(byte) || byte == b'.');
+            let has_three_parts = memchr::memchr_iter(b'.', rest).count() >= 2;
+            if rest.len() >= 20 && has_three_parts { Ok(prefix.start..end) } else { Err(end) }
+        }
+    }
+}
+
+/// Tells a token from words such as `sk-learn-compatible-estimators`.
+fn looks_random(text: &[u8]) -> bool {
+    let has_long_word = text.split(|byte| !byte.is_ascii_alphabetic()).any(|word| word.len() >= 20);
+    has_long_word || text.iter().any(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase())
+}
+
+fn flag(text: &[u8], start: usize) -> Range<usize> {
+    start..start + text[start..].iter().take_while(|byte| names::is_name_byte(**byte)).count()
+}
+
+/// The word after a secret flag.
+fn flag_value(text: &[u8], start: usize) -> Option<Range<usize>> {
+    let flag = flag(text, start);
+    let start = flag.end + text[flag.end..].iter().take_while(|byte| **byte == b' ').count();
+    if start == flag.end || text[start..].starts_with(b"--") || !names::is_secret_flag(&text[flag]) {
+        return None;
+    }
+    let word = || start..start + text[start..].iter().take_while(|byte| !byte.is_ascii_whitespace()).count();
+    Some(labelled::quoted(text, start).unwrap_or_else(word)).filter(|value| !value.is_empty())
+}
+
+/// What stands between the PEM line that ends near `at` and the closing one, or the end of a key that was cut.
+fn key_body(text: &[u8], at: usize) -> Option<Range<usize>> {
+    let line = &text[at.saturating_sub(40)..at];
+    let opening = &line[memchr::memmem::rfind(line, b"-----")?..];
+    let closing = [&b"-----"[..], b" BLOCK-----"].into_iter().find(|end| text[at..].starts_with(end))?;
+    let start = at + closing.len();
+    let end = || memchr::memmem::find(&text[start..], b"-----END").map_or(text.len(), |end| start + end);
+    opening.starts_with(b"-----BEGIN").then(|| start..end()).filter(|body| !body.is_empty())
+}
+
+pub fn is_key_body(line: &str) -> bool {
+    line.trim().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
+}
