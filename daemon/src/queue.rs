@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use tokio::sync::{Notify, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
 /// A queue is full from this many bytes on. One item may take it far beyond.
 const FULL_BYTES: usize = 256 << 10;
@@ -20,7 +21,9 @@ pub trait Weighed {
 pub fn channel<T: Weighed>() -> (Sender<T>, Receiver<T>) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let level = Arc::new(Level::default());
-    (Sender { sender, level: level.clone() }, Receiver { receiver, level })
+    let abandoned = CancellationToken::new();
+    let _presence = Arc::new(abandoned.clone().drop_guard());
+    (Sender { sender, level: level.clone(), _presence }, Receiver { receiver, level, abandoned })
 }
 
 #[derive(Default)]
@@ -32,11 +35,12 @@ struct Level {
 pub struct Sender<T> {
     sender: mpsc::UnboundedSender<T>,
     level: Arc<Level>,
+    _presence: Arc<DropGuard>,
 }
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self { sender: self.sender.clone(), level: self.level.clone() }
+        Self { sender: self.sender.clone(), level: self.level.clone(), _presence: self._presence.clone() }
     }
 }
 
@@ -74,6 +78,7 @@ impl<T: Weighed> Sender<T> {
 pub struct Receiver<T> {
     receiver: mpsc::UnboundedReceiver<T>,
     level: Arc<Level>,
+    abandoned: CancellationToken,
 }
 
 impl<T: Weighed> Receiver<T> {
@@ -88,6 +93,11 @@ impl<T: Weighed> Receiver<T> {
 
     pub fn try_recv(&mut self) -> Option<T> {
         self.receiver.try_recv().ok().inspect(|item| self.release(item))
+    }
+
+    /// Completes once every sender has gone, even if items are left.
+    pub fn abandoned(&self) -> WaitForCancellationFutureOwned {
+        self.abandoned.clone().cancelled_owned()
     }
 
     fn release(&self, item: &T) {

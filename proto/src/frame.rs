@@ -85,6 +85,8 @@ pub enum Control {
     Eof,
     /// Shim: the client sent this signal.
     Signal(i32),
+    /// Shim: the client has gone without a word.
+    Gone,
     /// Shim: no request follows this frame.
     Paused,
     /// Daemon: traffic may start.
@@ -107,6 +109,8 @@ pub enum Frame {
     Line(Bytes),
     /// A line for stdout that answers this id, which spares the shim from scanning it.
     Reply(Id, Bytes),
+    /// A line for stdout that the shim must scan: a batch of replies, or a stream's acknowledgement.
+    Noteworthy(Bytes),
     /// The skeleton of a line from stdin that was too large.
     Oversize(Bytes),
     Stderr(Bytes),
@@ -124,6 +128,7 @@ impl Frame {
                 io::Write::write_fmt(out, format_args!("{id}\n")).expect("a vector takes any write");
                 (b'R', line)
             }
+            Self::Noteworthy(line) => (b'N', line),
             Self::Oversize(skeleton) => (b'O', skeleton),
             Self::Stderr(bytes) => (b'E', bytes),
             Self::Control(control) => (b'C', json::encode(&control).into()),
@@ -158,6 +163,7 @@ impl Frame {
                 let end = memchr::memchr(b'\n', &payload).ok_or_else(|| malformed("lacks its id"))?;
                 Self::Reply(Id::parse(&String::from_utf8_lossy(&payload[..end])), payload.slice(end + 1..))
             }
+            b'N' => Self::Noteworthy(payload),
             b'O' => Self::Oversize(payload),
             b'E' => Self::Stderr(payload),
             b'C' => Self::Control(serde_json::from_slice(&payload)?),

@@ -225,7 +225,10 @@ impl Message {
         if self.id.is_empty() {
             return Self::from_json(json::set(self.text(), &["id"], &id.to_string()), self.origin);
         }
-        self.splice(&self.id, &id.to_string(), self.origin)
+        match id.to_string() {
+            same if self.part(&self.id) == Some(&same) => self.clone(),
+            other => self.splice(&self.id, &other, self.origin),
+        }
     }
 
     /// The same message with other `params`, or another `result` or `error`.

@@ -1,0 +1,73 @@
+//! Calling the daemon's API, as the commands do.
+
+use std::io::ErrorKind;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::{Method, Request, Response, header};
+use hyper_util::rt::TokioIo;
+use interprocess::local_socket::Stream;
+use serde::de::DeserializeOwned;
+use weir_proto::Home;
+
+use super::ApiError;
+use crate::daemon::os;
+
+pub struct Client(SendRequest<Full<Bytes>>);
+
+impl Client {
+    /// `None` where no daemon runs.
+    pub async fn connect(home: &Home) -> Result<Option<Self>> {
+        match weir_shim::os::connect(home) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+                Ok(None)
+            }
+            stream => Self::over(stream.context("cannot reach the daemon")?, home).await.map(Some),
+        }
+    }
+
+    pub async fn connect_or_start(home: &Home) -> Result<Self> {
+        Self::over(weir_shim::connect_or_start(home).context("cannot start the daemon")?, home).await
+    }
+
+    async fn over(stream: Stream, home: &Home) -> Result<Self> {
+        let (sender, connection) = http1::handshake(TokioIo::new(os::adopt(stream, home).await?)).await?;
+        tokio::spawn(connection);
+        Ok(Self(sender))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
+        self.json(Method::GET, path, "").await
+    }
+
+    /// `body` is JSON text, or empty.
+    pub async fn json<T: DeserializeOwned>(&mut self, method: Method, path: &str, body: &str) -> Result<T> {
+        let body = self.send(method, path, body).await?.into_body().collect().await?.to_bytes();
+        serde_json::from_slice(&body).context("the daemon's answer makes no sense. Run `weir restart`.")
+    }
+
+    /// The response, whose body may be a stream. Any status but a success is an [`ApiError`].
+    pub async fn send(&mut self, method: Method, path: &str, body: &str) -> Result<Response<Incoming>> {
+        let request = Request::builder().method(method).uri(path).header(header::HOST, "weir");
+        let request =
+            request.header(header::CONTENT_TYPE, "application/json").body(Full::from(body.to_owned()))?;
+        self.0.ready().await.context("the daemon has gone")?;
+        let response = self.0.send_request(request).await.context("the daemon has gone")?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = response.into_body().collect().await?.to_bytes();
+        let reason = serde_json::from_slice::<ApiError>(&body)
+            .map_or_else(|_| String::from_utf8_lossy(&body).into(), |known| known.error);
+        Err(ApiError::new(status, reason).into())
+    }
+}
+
+/// A name as one segment of a path, or as a value in a query.
+pub fn escaped(name: &str) -> String {
+    url::form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
+}

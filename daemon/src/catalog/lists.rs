@@ -1,0 +1,159 @@
+//! The four lists that a server offers, and joining their pages.
+
+use std::collections::HashSet;
+
+use weir_proto::json::{self, Object};
+use weir_proto::{Message, mcp};
+
+use crate::identity::{Digest, digest};
+
+/// A list that is longer than either of these is taken to have no end.
+const MAX_PAGES: usize = 10_000;
+const MAX_LIST_BYTES: usize = weir_proto::MAX_MESSAGE_BYTES - 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ListKind {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+/// What the protocol calls the parts of one kind of list.
+pub struct ListNames {
+    pub method: &'static str,
+    /// The member of the result that holds the items.
+    pub field: &'static str,
+    /// The member of an item that names it.
+    pub key: &'static str,
+    pub capability: &'static str,
+    pub changed: &'static str,
+    /// The member of a `subscriptions/listen` filter that asks for `changed`.
+    pub filter: &'static str,
+}
+
+impl ListKind {
+    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
+
+    pub const fn names(self) -> ListNames {
+        const RESOURCES: ListNames = ListNames {
+            method: "resources/list",
+            field: "resources",
+            key: "uri",
+            capability: "resources",
+            changed: "notifications/resources/list_changed",
+            filter: "resourcesListChanged",
+        };
+        match self {
+            Self::Tools => ListNames {
+                method: mcp::TOOLS_LIST,
+                field: "tools",
+                key: "name",
+                capability: "tools",
+                changed: mcp::TOOLS_CHANGED,
+                filter: "toolsListChanged",
+            },
+            Self::Prompts => ListNames {
+                method: "prompts/list",
+                field: "prompts",
+                key: "name",
+                capability: "prompts",
+                changed: "notifications/prompts/list_changed",
+                filter: "promptsListChanged",
+            },
+            Self::Resources => RESOURCES,
+            Self::Templates => ListNames {
+                method: "resources/templates/list",
+                field: "resourceTemplates",
+                key: "uriTemplate",
+                ..RESOURCES
+            },
+        }
+    }
+
+    pub fn listed_by(method: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.names().method == method)
+    }
+
+    /// The lists that a notification says have changed.
+    pub fn changed_by(method: &str) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(move |kind| kind.names().changed == method)
+    }
+
+    /// The items of a result.
+    pub fn items(self, result: &str) -> Vec<&str> {
+        json::get(result, &[self.names().field]).and_then(json::items).unwrap_or_default()
+    }
+
+    /// Whether a `subscriptions/listen` request asks to hear of this list's changes.
+    pub fn is_wanted_by(self, listen: &Message) -> bool {
+        listen.get(&["notifications", self.names().filter]) == Some("true")
+    }
+}
+
+/// `capabilities`, promising word of every change to a list, which Weir can give even if the server cannot.
+pub fn announcing_changes(capabilities: &str) -> String {
+    ListKind::ALL.iter().map(|kind| kind.names().capability).fold(capabilities.to_owned(), |all, name| {
+        if json::get(&all, &[name]).is_some() { json::set(&all, &[name, "listChanged"], "true") } else { all }
+    })
+}
+
+pub enum Paging {
+    /// Ask again with this cursor, which is JSON text.
+    More(String),
+    /// One result that holds every item.
+    Done(String),
+    Failed(&'static str),
+}
+
+/// Joins the pages of one listing.
+pub struct Pages {
+    kind: ListKind,
+    first: Option<String>,
+    items: Vec<String>,
+    seen: HashSet<Digest>,
+    cursors: HashSet<String>,
+    bytes: usize,
+}
+
+impl Pages {
+    pub fn new(kind: ListKind) -> Self {
+        Self { kind, first: None, items: Vec::new(), seen: HashSet::new(), cursors: HashSet::new(), bytes: 0 }
+    }
+
+    pub fn add(&mut self, result: &str) -> Paging {
+        let field = self.kind.names().field;
+        let [items, cursor] = json::fields(result, [field, "nextCursor"]);
+        // Go servers write an empty list as `null`.
+        let Some(items) = items.filter(|items| items.starts_with('[') || *items == "null") else {
+            return Paging::Failed("the server's answer holds no list");
+        };
+        let cursor = cursor.filter(|cursor| !matches!(*cursor, "null" | "\"\""));
+        if cursor.is_none() && self.first.is_none() {
+            return Paging::Done(result.to_owned());
+        }
+        self.bytes += result.len();
+        if self.bytes > MAX_LIST_BYTES || self.cursors.len() >= MAX_PAGES {
+            return Paging::Failed("the server's list has more than 10,000 pages or 128 MiB");
+        }
+        let first = self.first.get_or_insert_with(|| result.to_owned());
+        let fresh = json::items(items)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|item| self.seen.insert(digest([item])));
+        let before = self.items.len();
+        self.items.extend(fresh.map(str::to_owned));
+        let repeats_itself = self.items.len() == before && items.len() > "null".len();
+        match cursor {
+            Some(cursor) if !repeats_itself && self.cursors.insert(cursor.to_owned()) => {
+                Paging::More(cursor.to_owned())
+            }
+            _ => {
+                let mut whole =
+                    Object::parse(first).unwrap_or_default().with(field, json::array(&self.items));
+                whole.remove("nextCursor");
+                Paging::Done(whole.to_string())
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Turns a command line, and the file it may name, into a plan with every default filled in.
+
+mod file;
+mod naming;
+mod options;
+mod placeholders;
+mod spec;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use clap::Parser;
+use globset::{Glob, GlobSet};
+
+pub use self::options::{Mode, Options, Share, ShimArgs, ShortenLimits};
+use crate::identity::Identity;
+use crate::launch::{Context, Launch, Target};
+use crate::upstream::http::Remote;
+
+/// The most servers behind one endpoint.
+const MAX_SERVERS: usize = 256;
+
+/// What one client connection is to be.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The only server's name, or the name of the endpoint that joins several.
+    pub name: String,
+    pub servers: Vec<ServerPlan>,
+    /// Whether Weir is the endpoint, as with `--config`, rather than a wrap around one server.
+    pub merged: bool,
+    pub standalone: bool,
+    pub context: Context,
+    /// What was accepted but has no effect.
+    pub notes: Vec<String>,
+    /// Why a configured server is left out.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServerPlan {
+    pub launch: Arc<Launch>,
+    pub offer: Offer,
+    pub on_demand: bool,
+    pub share: Share,
+}
+
+impl ServerPlan {
+    /// What decides whose cache and whose process this server may use. It reads file times, so it can change.
+    pub fn identity(&self) -> Identity {
+        let identity = Identity::of(&self.launch);
+        if self.share == Share::Global { identity.anywhere() } else { identity }
+    }
+}
+
+/// How one server's tools and results are shown to the client.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub mode: Mode,
+    /// `None` leaves it to the mode and the client.
+    pub compress: Option<bool>,
+    pub limits: ShortenLimits,
+    include: Option<GlobSet>,
+    exclude: GlobSet,
+    pin: GlobSet,
+}
+
+impl Offer {
+    pub fn new(options: &Options, default_mode: Mode) -> Result<Self> {
+        let set = |globs: &[Glob]| if globs.is_empty() { Ok(GlobSet::empty()) } else { GlobSet::new(globs) };
+        Ok(Self {
+            mode: options.mode.unwrap_or(default_mode),
+            compress: options.compress_choice(),
+            limits: options.limits.unwrap_or_default(),
+            include: (!options.include.is_empty()).then(|| set(&options.include)).transpose()?,
+            exclude: set(&options.exclude)?,
+            pin: set(&options.pin)?,
+        })
+    }
+
+    /// Whether a tool is hidden, given every name that it goes by.
+    pub fn hides(&self, names: &[&str]) -> bool {
+        let matches = |set: &GlobSet| names.iter().any(|name| set.is_match(name));
+        matches(&self.exclude) || self.include.as_ref().is_some_and(|include| !matches(include))
+    }
+
+    pub fn pins(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.pin.is_match(name))
+    }
+
+    /// Whether the client is shown exactly what the server says.
+    pub fn is_transparent(&self) -> bool {
+        self.mode == Mode::Eager
+            && self.compress != Some(true)
+            && self.include.is_none()
+            && self.exclude.is_empty()
+    }
+}
+
+/// One server as a user described it.
+#[derive(Debug, Default)]
+struct Entry {
+    options: Options,
+    command: Vec<OsString>,
+    url: Option<String>,
+    env: Vec<(String, String)>,
+    cwd: Option<PathBuf>,
+}
+
+impl Plan {
+    /// The plan for the shim's arguments, such as `["--mode", "lazy", "my-server"]`.
+    /// Where they do not parse, the error is a [`clap::Error`].
+    pub fn parse(args: impl IntoIterator<Item = impl Into<OsString>>, context: Context) -> Result<Self> {
+        let words = std::iter::once("weir-shim".into()).chain(args.into_iter().map(Into::into));
+        Self::load(ShimArgs::try_parse_from(words.collect::<Vec<OsString>>())?, context)
+    }
+
+    pub fn load(args: ShimArgs, context: Context) -> Result<Self> {
+        let merged = args.config.is_some() || !args.server.is_empty();
+        let mut config = match &args.config {
+            Some(path) => file::read(&context.cwd.join(path), &context)?,
+            None => file::Config::default(),
+        };
+        for text in &args.server {
+            config.entries.push(spec::parse(text)?);
+        }
+        let mut shared = args.options.over(&config.options);
+        let name = shared.name.take();
+        if !merged {
+            ensure!(
+                args.http.is_some() || !args.command.is_empty(),
+                "name a server: weir-shim COMMAND, --http URL or --config FILE. See weir-shim --help."
+            );
+            let options = Options { name: name.clone(), ..Options::default() };
+            config.entries.push(Entry { options, command: args.command, url: args.http, ..Entry::default() });
+        }
+        ensure!(
+            config.entries.len() <= MAX_SERVERS,
+            "more than {MAX_SERVERS} servers. Split them among endpoints."
+        );
+        let standalone = shared.standalone || config.entries.iter().any(|entry| entry.options.standalone);
+        let (mut servers, mut problems, mut names) = (Vec::new(), config.problems, HashSet::new());
+        for entry in config.entries {
+            let id = entry.options.name.clone().unwrap_or_default();
+            match entry.plan(&shared, merged, &context) {
+                Ok(server) if names.insert(server.launch.name.clone()) => servers.push(server),
+                Ok(_) => bail!("two servers are called {id:?}. Give each its own id."),
+                Err(error) if merged => problems.push(format!("server {id:?} is left out: {error:#}")),
+                Err(error) => return Err(error),
+            }
+        }
+        let Some(first) = servers.first() else {
+            problems
+                .push("there is no server to run. List one under \"servers\" or \"mcpServers\".".to_owned());
+            bail!(problems.join("; "));
+        };
+        let name = if merged { name.unwrap_or_else(|| "weir".to_owned()) } else { first.launch.name.clone() };
+        Ok(Self { name, servers, merged, standalone, context, notes: config.notes, problems })
+    }
+
+    /// Whether a server's processes are a pool's to start and stop, rather than living as long as the client.
+    pub fn is_managed(&self, server: &ServerPlan) -> bool {
+        self.merged || server.on_demand || server.share != Share::Off
+    }
+
+    /// Whether the client is shown anything other than a server's own tools and results.
+    pub fn has_view(&self) -> bool {
+        self.merged || !self.servers[0].offer.is_transparent()
+    }
+
+    /// Whether this is a local server's wrap that must change nothing.
+    pub fn is_bare(&self) -> bool {
+        let server = &self.servers[0];
+        !self.has_view() && !self.is_managed(server) && matches!(server.launch.target, Target::Command { .. })
+    }
+
+    /// A plan for a script's use of one known server: all its tools, in full, started only if need be.
+    pub fn for_script(server: &ServerPlan) -> Self {
+        let offer = Offer { mode: Mode::Eager, compress: Some(false), ..server.offer.clone() };
+        Self {
+            name: server.launch.name.clone(),
+            servers: vec![ServerPlan { offer, on_demand: true, ..server.clone() }],
+            merged: true,
+            standalone: false,
+            context: server.launch.context.clone(),
+            notes: Vec::new(),
+            problems: Vec::new(),
+        }
+    }
+}
+
+impl Entry {
+    fn plan(self, shared: &Options, merged: bool, context: &Context) -> Result<ServerPlan> {
+        let options = self.options.over(shared);
+        let mut context = context.clone();
+        context.env.extend(self.env.into_iter().map(|(name, value)| (name.into(), value.into())));
+        if let Some(cwd) = self.cwd {
+            context.cwd.push(cwd);
+        }
+        let target = if let Some(url) = &self.url {
+            Target::Remote(Box::new(Remote::new(url, options.remote.clone(), &context)?))
+        } else {
+            let (program, args) = self.command.split_first().context("it has no command")?;
+            Target::Command { program: program.clone(), args: args.to_vec() }
+        };
+        let mut launch = Launch { name: String::new(), target, context };
+        launch.name = options.name.clone().unwrap_or_else(|| naming::default_name(&launch));
+        ensure!(
+            !launch.name.is_empty() && !launch.name.contains(char::is_control),
+            "a server's name must not be empty or hold control characters"
+        );
+        Ok(ServerPlan {
+            launch: Arc::new(launch),
+            offer: Offer::new(&options, if merged { Mode::Lazy } else { Mode::Eager })?,
+            on_demand: options.on_demand_choice().unwrap_or(merged),
+            share: options.share.unwrap_or(Share::Off),
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! A server's name where the user gives none: the package or script that runs, or the host.
+
+use crate::launch::{Launch, Target};
+use crate::mask::Masker;
+
+/// Programs, and their subcommands, that only run something else.
+const RUNNERS: [&str; 30] = [
+    "npx", "npm", "pnpm", "pnpx", "yarn", "bun", "bunx", "deno", "node", "tsx", "uv", "uvx", "pipx",
+    "python", "python3", "py", "ruby", "java", "dotnet", "docker", "podman", "env", "cmd", "sh", "bash",
+    "run", "exec", "dlx", "tool", "/c",
+];
+/// The runners' options whose next word is not the thing that runs.
+const OPTIONS_WITH_VALUE: [&str; 18] = [
+    "-c",
+    "-e",
+    "-p",
+    "-v",
+    "-w",
+    "--env",
+    "--env-file",
+    "--volume",
+    "--mount",
+    "--name",
+    "--network",
+    "--from",
+    "--with",
+    "--python",
+    "--directory",
+    "--project",
+    "--package",
+    "--registry",
+];
+/// Parts of a path that say nothing of the server.
+const GENERIC: [&str; 10] = ["index", "main", "__main__", "cli", "dist", "build", "src", "bin", "lib", "out"];
+
+pub fn default_name(launch: &Launch) -> String {
+    if let Target::Remote(remote) = &launch.target {
+        let host = remote.url.host_str().unwrap_or("remote");
+        return remote.url.port().map_or_else(|| host.to_owned(), |port| format!("{host}-{port}"));
+    }
+    let words = launch.words();
+    let program = stem(&words[0]).unwrap_or("server");
+    match subject(&words) {
+        Some(name) if name == program || Masker::for_launches([launch]).text(name) == name => name,
+        _ => program,
+    }
+    .to_owned()
+}
+
+fn subject(words: &[String]) -> Option<&str> {
+    let mut words = words.iter();
+    while let Some(word) = words.next() {
+        if OPTIONS_WITH_VALUE.contains(&word.as_str()) {
+            words.next();
+        } else if !word.starts_with('-') && !word.contains("://") && !RUNNERS.contains(&word.as_str()) {
+            let is_assignment = word.contains('=') && !word.contains("==");
+            if let Some(name) = stem(word).filter(|name| !is_assignment && !RUNNERS.contains(name)) {
+                return Some(name);
+            }
+        }
+    }
+    None
+}
+
+/// The last telling part of a path or package, without its version or extension.
+fn stem(word: &str) -> Option<&str> {
+    let stems = word.rsplit(['/', '\\']).map(|part| {
+        let part = part.trim_start_matches('@').split(['@', ':', '=']).next().unwrap_or(part);
+        let extensions = [".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar", ".dll", ".exe", ".cmd"];
+        extensions.iter().find_map(|extension| part.strip_suffix(extension)).unwrap_or(part)
+    });
+    stems.into_iter().find(|stem| !GENERIC.contains(stem) && stem.contains(char::is_alphanumeric))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::Plan;
+    use crate::launch::Context;
+
+    #[test]
+    fn the_name_is_that_of_the_thing_that_runs() {
+        for (line, name) in [
+            ("npx -y @modelcontextprotocol/server-filesystem@1.2 /tmp", "server-filesystem"),
+            ("uvx --from git+https://u:p@host/x mcp-server-git==1.0", "mcp-server-git"),
+            ("docker run -i -e TOKEN -v a:b ghcr.io/acme/tracker:latest", "tracker"),
+            ("/usr/bin/node /opt/notes/dist/index.js", "notes"),
+            (r"cmd /c C:\tools\Search.exe", "Search"),
+            ("python3 -m my_server", "my_server"),
+            ("sh -c anything", "sh"),
+            ("--http http://localhost:8080/mcp", "localhost-8080"),
+        ] {
+            assert_eq!(Plan::parse(line.split(' '), Context::default()).unwrap().name, name);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Picks up a conversation that began on an earlier connection. The new server gets the client's handshake
+//! and subscriptions, and the client sees none of that.
+
+use std::collections::HashMap;
+
+use weir_proto::frame;
+use weir_proto::{Id, Kind, Message, Origin, mcp};
+
+use crate::catalog::ListKind;
+use crate::router::{OwnIds, on_stream, stream_of};
+use crate::stage::{Output, Stage};
+
+pub struct Resume {
+    ids: OwnIds,
+    replay: Vec<Message>,
+    server_restarted: bool,
+    /// What the client sends while the handshake is being replayed.
+    held: Option<Vec<Message>>,
+    /// The replayed streams whose second acknowledgement is still to come.
+    streams: Vec<Id>,
+    /// The server's requests, by the id that the client got. The client may yet answer one of the last
+    /// server's, which must not be taken for an answer to one of these.
+    questions: HashMap<Id, Id>,
+}
+
+impl Resume {
+    pub fn new(resume: frame::Resume) -> Self {
+        Self {
+            ids: OwnIds::default(),
+            replay: resume.replay.into_iter().map(|line| Message::from_json(line, Origin::Weir)).collect(),
+            server_restarted: resume.server_restarted,
+            held: None,
+            streams: Vec::new(),
+            questions: HashMap::new(),
+        }
+    }
+
+    /// Replays up to the handshake, whose answer must come before the rest, or else to the end.
+    fn replay(&mut self, out: &mut Output) {
+        while !self.replay.is_empty() {
+            let message = self.replay.remove(0);
+            match (message.id(), &*message.method()) {
+                (Some(id), mcp::LISTEN) => {
+                    if self.server_restarted {
+                        out.to_client.extend(
+                            changes(|kind| kind.is_wanted_by(&message))
+                                .map(|changed| on_stream(&changed, &id)),
+                        );
+                    }
+                    self.streams.push(id);
+                    out.to_server.push(message.clone());
+                }
+                (Some(_), method) => {
+                    out.to_server.push(message.with_id(&self.ids.issue()));
+                    if method == mcp::INITIALIZE {
+                        self.held = Some(Vec::new());
+                        return;
+                    }
+                }
+                (None, _) => out.to_server.push(message.clone()),
+            }
+        }
+    }
+}
+
+fn changes(is_wanted: impl Fn(ListKind) -> bool) -> impl Iterator<Item = Message> {
+    let kinds = [ListKind::Tools, ListKind::Prompts, ListKind::Resources].into_iter();
+    kinds.filter(move |kind| is_wanted(*kind)).map(|kind| Message::notification(kind.names().changed, "{}"))
+}
+
+impl Stage for Resume {
+    fn start(&mut self, out: &mut Output) {
+        self.replay(out);
+    }
+
+    fn on_client_message(&mut self, message: Message, out: &mut Output) {
+        match (message.reply_id(), &mut self.held) {
+            (Some(id), _) => {
+                out.to_server.extend(self.questions.remove(&id).map(|own| message.with_id(&own)))
+            }
+            (None, Some(held)) => held.push(message),
+            (None, None) => out.to_server.push(message),
+        }
+    }
+
+    fn on_server_message(&mut self, message: Message, out: &mut Output) {
+        match (message.kind(), message.id()) {
+            (Kind::Result | Kind::Error, Some(id)) if self.ids.owns(&id) => {
+                if self.held.is_some() {
+                    let is_offered =
+                        |kind: ListKind| message.get(&["capabilities", kind.names().capability]).is_some();
+                    out.to_client.extend(changes(|kind| self.server_restarted && is_offered(kind)));
+                    let held = self.held.take();
+                    self.replay(out);
+                    held.into_iter().flatten().for_each(|message| self.on_client_message(message, out));
+                }
+            }
+            (Kind::Request, Some(own)) => {
+                let id = self.ids.issue();
+                out.to_client.push(message.with_id(&id));
+                self.questions.insert(id, own);
+            }
+            (Kind::Notification, _) if message.method() == mcp::LISTEN_ACKNOWLEDGED => {
+                let stream = stream_of(&message);
+                if self
+                    .streams
+                    .extract_if(.., |replayed| Some(&*replayed) == stream.as_ref())
+                    .next()
+                    .is_none()
+                {
+                    out.to_client.push(message);
+                }
+            }
+            _ => {
+                let own = mcp::cancelled_id(&message);
+                let withdrawn =
+                    own.and_then(|own| self.questions.extract_if(|_, asked| *asked == own).next());
+                out.to_client.push(withdrawn.map_or_else(
+                    || message.clone(),
+                    |(id, _)| message.with(&["requestId"], &id.to_string()),
+                ));
+            }
+        }
+    }
+}

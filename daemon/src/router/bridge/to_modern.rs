@@ -1,0 +1,199 @@
+//! A client with a session, and a stateless server. Each request is signed with what the handshake said,
+//! and a result that asks for input becomes requests to the client and then a retry.
+
+use std::collections::HashMap;
+
+use weir_proto::mcp::{self, meta};
+use weir_proto::{Id, Kind, Message, json};
+
+use super::Crossing;
+use crate::catalog::Introduction;
+use crate::router::{OwnIds, failure, reason_of, severity};
+
+/// A server that still wants input after this many retries is taken to be stuck.
+const MAX_ROUNDS: u32 = 64;
+
+pub struct ToModern {
+    client: Introduction,
+    ids: OwnIds,
+    /// The level that the client has set, as JSON text. Until then, a session's server may log anything.
+    level: String,
+    /// By the client's id.
+    calls: HashMap<Id, Call>,
+    /// For each id at the server, the client's.
+    attempts: HashMap<Id, Id>,
+    /// For each question put to the client, its call and the server's key for it.
+    questions: HashMap<Id, (Id, String)>,
+}
+
+struct Call {
+    request: Message,
+    rounds: u32,
+    state: Option<String>,
+    answers: json::Object<'static>,
+}
+
+impl ToModern {
+    pub fn new(client: Introduction) -> Self {
+        let level = json::encode("debug");
+        Self {
+            client,
+            ids: OwnIds::default(),
+            level,
+            calls: HashMap::new(),
+            attempts: HashMap::new(),
+            questions: HashMap::new(),
+        }
+    }
+
+    pub fn on_client_message(&mut self, message: &Message, out: &mut Crossing) {
+        match (message.id(), &*message.method()) {
+            (Some(id), _) if message.is_reply() => self.on_answer(&id, message, out),
+            (Some(id), mcp::SET_LEVEL) if severity(message, &["level"]).is_some() => {
+                message.get(&["level"]).unwrap_or_default().clone_into(&mut self.level);
+                out.to_client.push(Message::result(&id, "{}"));
+            }
+            (Some(id), _) => {
+                let params =
+                    json::set(&self.client.sign(message.body()), &["_meta", meta::LOG_LEVEL], &self.level);
+                let request = message.with_body(&params);
+                self.attempts.insert(id.clone(), id.clone());
+                self.calls.insert(
+                    id,
+                    Call {
+                        request: request.clone(),
+                        rounds: 0,
+                        state: None,
+                        answers: json::Object::default(),
+                    },
+                );
+                out.to_server.push(request);
+            }
+            (None, mcp::CANCELLED) => {
+                mcp::cancelled_id(message).into_iter().for_each(|id| self.give_up(&id, out))
+            }
+            // The server asks for the roots whenever it needs them.
+            (None, mcp::ROOTS_CHANGED) => {}
+            (None, _) => out.to_server.push(message.clone()),
+        }
+    }
+
+    fn give_up(&mut self, call: &Id, out: &mut Crossing) {
+        const REASON: &str = "the call has ended";
+        self.calls.remove(call);
+        out.to_server.extend(
+            self.attempts.extract_if(|_, of| of == call).map(|(id, _)| mcp::cancellation(&id, REASON)),
+        );
+        out.to_client.extend(
+            self.questions.extract_if(|_, (of, _)| of == call).map(|(id, _)| mcp::cancellation(&id, REASON)),
+        );
+    }
+
+    pub fn on_server_message(&mut self, message: Message, out: &mut Crossing) {
+        let Some(attempt) = message.reply_id() else { return out.to_client.push(message) };
+        let Some((id, mut call)) = self.attempts.remove(&attempt).and_then(|id| self.calls.remove_entry(&id))
+        else {
+            return;
+        };
+        let [kind, requests, state, structured] = json::fields(
+            message.body(),
+            ["resultType", "inputRequests", "requestState", "structuredContent"],
+        );
+        if kind != Some("\"input_required\"") {
+            return out.to_client.push(for_session(
+                &message.with_id(&id),
+                &call.request.method(),
+                structured,
+            ));
+        }
+        if call.rounds >= MAX_ROUNDS {
+            return out
+                .to_client
+                .push(failure(&id, &format!("The server still asks for input after {MAX_ROUNDS} rounds.")));
+        }
+        call = Call {
+            rounds: call.rounds + 1,
+            state: state.map(str::to_owned),
+            answers: json::Object::default(),
+            ..call
+        };
+        for (key, request) in requests.and_then(json::Object::parse).unwrap_or_default().iter() {
+            let (question, method) =
+                (self.ids.issue(), json::get_str(request, &["method"]).unwrap_or_default());
+            let mut params = json::get(request, &["params"]).unwrap_or("{}").to_owned();
+            if json::get(&params, &["mode"]) == Some("\"url\"") {
+                params = json::set(&params, &["elicitationId"], &question.to_string());
+            }
+            out.to_client.push(Message::request(&question, &method, &params));
+            self.questions.insert(question, (id.clone(), key.to_owned()));
+        }
+        self.calls.insert(id.clone(), call);
+        self.retry_when_answered(&id, out);
+    }
+
+    fn on_answer(&mut self, question: &Id, answer: &Message, out: &mut Crossing) {
+        let Some((id, key)) = self.questions.remove(question) else { return };
+        if answer.kind() == Kind::Error {
+            // A retry has no way to carry an error.
+            self.give_up(&id, out);
+            return out.to_client.push(failure(
+                &id,
+                &format!("The server needed input that the client refused: {}", reason_of(answer)),
+            ));
+        }
+        self.calls.entry(id.clone()).and_modify(|call| call.answers.set(&key, answer.body().to_owned()));
+        self.retry_when_answered(&id, out);
+    }
+
+    fn retry_when_answered(&mut self, id: &Id, out: &mut Crossing) {
+        let Some(call) = self.calls.get(id).filter(|_| self.questions.values().all(|(of, _)| of != id))
+        else {
+            return;
+        };
+        let mut params = json::Object::parse(call.request.body()).unwrap_or_default();
+        if !call.answers.is_empty() {
+            params.set("inputResponses", call.answers.to_string());
+        }
+        if let Some(state) = &call.state {
+            params.set("requestState", state);
+        }
+        let attempt = self.ids.issue();
+        out.to_server.push(call.request.with_body(&params.to_string()).with_id(&attempt));
+        self.attempts.insert(attempt, id.clone());
+    }
+}
+
+/// Before the stateless era, structured output had to be an object, and clients reject any other. It is
+/// still there as text, which the specification has servers send beside it.
+fn for_session(reply: &Message, method: &str, structured: Option<&str>) -> Message {
+    let without = |object: &str, key: &str| {
+        let mut object = json::Object::parse(object).unwrap_or_default();
+        object.remove(key);
+        object.to_string()
+    };
+    match structured {
+        Some(value) if !value.starts_with('{') => {
+            let mut result = without(reply.body(), "structuredContent");
+            if json::get(&result, &["content"]).and_then(json::items).is_none_or(|blocks| blocks.is_empty()) {
+                result = json::set(
+                    &result,
+                    &["content"],
+                    &format!(r#"[{{"type":"text","text":{}}}]"#, json::encode(value)),
+                );
+            }
+            reply.with_body(&result)
+        }
+        _ if method == mcp::TOOLS_LIST && reply.kind() == Kind::Result => {
+            let tools = crate::catalog::ListKind::Tools.items(reply.body()).into_iter().map(|tool| {
+                let is_object = |schema| json::get(schema, &["type"]) == Some("\"object\"");
+                if json::get(tool, &["outputSchema"]).is_none_or(is_object) {
+                    tool.to_owned()
+                } else {
+                    without(tool, "outputSchema")
+                }
+            });
+            reply.with(&["tools"], &json::array(tools))
+        }
+        _ => reply.clone(),
+    }
+}

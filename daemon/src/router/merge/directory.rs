@@ -1,0 +1,123 @@
+//! Which member has which tool, prompt or resource, and what each is called at the endpoint.
+
+use std::collections::{HashMap, HashSet};
+
+use weir_proto::json;
+
+use crate::catalog::ListKind;
+
+/// Starts the URI of a resource that two members both have. The member's name and the real URI follow.
+const QUALIFIED_URI: &str = "weir://";
+/// Clients add their own prefix to a name, and providers reject one above 64 characters.
+const MAX_PREFIX_CHARS: usize = 16;
+
+/// Where a name leads.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    pub member: usize,
+    /// The name at the member.
+    pub real: String,
+}
+
+/// A name stays in here even when it is no longer listed, as when a latecomer turns it into a collision:
+/// a client that does not list again goes on reaching what it was shown.
+#[derive(Default)]
+pub struct Directory {
+    origins: HashMap<ListKind, HashMap<String, Origin>>,
+    /// Which member started each task.
+    pub tasks: HashMap<String, usize>,
+    /// Which members each resource that the client watches is watched at.
+    pub watched: HashMap<String, Origin>,
+}
+
+/// One member's part of a list.
+pub struct Contribution<'a> {
+    pub member: usize,
+    pub server: &'a str,
+    pub items: Vec<&'a str>,
+}
+
+impl Directory {
+    /// Joins the members' items. Only those that two members both have are renamed, and then all are, so
+    /// that no name depends on who was first.
+    pub fn join(&mut self, kind: ListKind, parts: &[Contribution]) -> Vec<(String, Origin)> {
+        let key = kind.names().key;
+        let named = parts.iter().flat_map(|part| {
+            part.items.iter().filter_map(move |item| Some((part, *item, json::get_str(item, &[key])?)))
+        });
+        let named: Vec<_> = named.collect();
+        let mut owners: HashMap<&str, HashSet<usize>> = HashMap::new();
+        named.iter().for_each(|(part, _, real)| _ = owners.entry(real).or_default().insert(part.member));
+        let mut taken: HashSet<String> = owners.keys().map(ToString::to_string).collect();
+        let origins = self.origins.entry(kind).or_default();
+        let mut joined = Vec::new();
+        for (part, item, real) in &named {
+            let origin = Origin { member: part.member, real: real.to_string() };
+            let (name, item) = if owners[&**real].len() == 1 {
+                (real.to_string(), (*item).to_owned())
+            } else {
+                let mut name = qualified(kind, part.server, real);
+                while !taken.insert(name.clone()) {
+                    name.push('_');
+                }
+                let item = json::set(item, &[key], &json::encode(&name));
+                (name, item)
+            };
+            origins.insert(name, origin.clone());
+            joined.push((item, origin));
+        }
+        joined
+    }
+
+    pub fn has_listed(&self, kind: ListKind) -> bool {
+        self.origins.contains_key(&kind)
+    }
+
+    pub fn find(&self, kind: ListKind, name: &str) -> Option<Origin> {
+        self.origins.get(&kind)?.get(name).cloned()
+    }
+
+    /// The members that have a resource, by their lists, or else may have it, by their templates.
+    pub fn find_resource(&self, uri: &str, servers: &[&str]) -> Vec<Origin> {
+        let listed =
+            [ListKind::Resources, ListKind::Templates].into_iter().find_map(|kind| self.find(kind, uri));
+        let by_prefix = || {
+            let (member, real) = servers.iter().enumerate().find_map(|(member, server)| {
+                Some((member, uri.strip_prefix(&qualified(ListKind::Resources, server, ""))?))
+            })?;
+            Some(Origin { member, real: real.to_owned() })
+        };
+        if let Some(origin) = listed.or_else(by_prefix) {
+            return vec![origin];
+        }
+        let templates = self.origins.get(&ListKind::Templates).into_iter().flat_map(HashMap::values);
+        let fitting = templates.filter_map(|origin| {
+            let start = origin.real.split('{').next()?;
+            uri.starts_with(start).then_some((std::cmp::Reverse(start.len()), origin.member))
+        });
+        let mut fitting: Vec<_> = fitting.collect();
+        fitting.sort_unstable();
+        let mut seen = HashSet::new();
+        fitting
+            .into_iter()
+            .filter(|(_, member)| seen.insert(*member))
+            .map(|(_, member)| Origin { member, real: uri.to_owned() })
+            .collect()
+    }
+}
+
+/// The name that an item goes by where its own is not enough.
+pub fn qualified(kind: ListKind, server: &str, real: &str) -> String {
+    let safe =
+        |character: char| if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' };
+    let server = server.chars().map(safe);
+    match kind {
+        ListKind::Tools | ListKind::Prompts => {
+            let room = MAX_PREFIX_CHARS.min(63usize.saturating_sub(real.len())).max(1);
+            format!("{}_{real}", server.take(room).collect::<String>())
+        }
+        ListKind::Resources | ListKind::Templates => {
+            format!("{QUALIFIED_URI}{}/{real}", server.collect::<String>())
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Weir as the client of one server, for scripts and checks: one request at a time, in either era.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use weir_proto::{Id, Kind, Message, mcp};
+
+use crate::catalog::Introduction;
+use crate::config::{Plan, ServerPlan};
+use crate::connection;
+use crate::router::reason_of;
+use crate::services::Services;
+use crate::upstream::{Command, Event, Link};
+
+/// Dropping it stops the server, unless that is shared.
+pub struct Script {
+    link: Link,
+    last_id: u64,
+}
+
+impl Script {
+    pub async fn open(services: &Arc<Services>, server: &ServerPlan) -> Result<Self> {
+        let mut script = Self { link: connection::open(services, Plan::for_script(server))?, last_id: 0 };
+        script.result(mcp::INITIALIZE, &Introduction::weir().opening_params()).await?;
+        script.link.commands.send(Command::Send(Message::notification(mcp::INITIALIZED, "{}")));
+        Ok(script)
+    }
+
+    /// The reply, which may be an error.
+    pub async fn request(&mut self, method: &str, params: &str) -> Result<Message> {
+        self.last_id += 1;
+        let id = Id::Number(self.last_id);
+        self.link.commands.send(Command::Send(Message::request(&id, method, params)));
+        while let Some(event) = self.link.events.recv().await {
+            let Event::Message(message) = event else { continue };
+            if message.reply_id().as_ref() == Some(&id) {
+                return Ok(message);
+            }
+            if let Some(question) = message.request_id() {
+                let refusal =
+                    Message::error(&question, mcp::code::METHOD_NOT_FOUND, "A script takes no questions.");
+                self.link.commands.send(Command::Send(refusal));
+            }
+        }
+        bail!("the connection ended before the answer came, so the outcome is unknown")
+    }
+
+    /// The `result`, with an error reply as an error.
+    pub async fn result(&mut self, method: &str, params: &str) -> Result<String> {
+        let reply = self.request(method, params).await?;
+        if reply.kind() == Kind::Error {
+            bail!(reason_of(&reply));
+        }
+        Ok(reply.body().to_owned())
+    }
+}

@@ -1,0 +1,199 @@
+//! A local server: a child process, spoken to over its stdin and stdout. When the link ends, for whatever
+//! reason, the server's whole process tree ends.
+
+#[cfg(unix)]
+#[path = "unix.rs"]
+mod os;
+#[cfg(windows)]
+#[path = "windows.rs"]
+mod os;
+#[cfg(unix)]
+pub mod reaper;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncRead;
+use tokio::process::{ChildStdin, Command as Process};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use weir_proto::frame::Exit;
+use weir_proto::lines::Line;
+
+use self::os::Tree;
+use super::{Command, Event, Port};
+use crate::launch::Context;
+use crate::queue::{Receiver, Sender};
+use crate::wire::{LineReader, Reader, Writer};
+
+/// How long a server has to exit of itself once its stdin is closed and it is to stop.
+const EOF_GRACE: Duration = Duration::from_millis(500);
+/// How long a process has between being asked to end and being killed.
+const TERM_GRACE: Duration = Duration::from_secs(2);
+/// How long silence on a dead server's output is borne. A process that left the tree may hold it open.
+const LAST_OUTPUT: Duration = Duration::from_millis(200);
+
+/// The file that `program` names, by the shim's `PATH` and directory.
+pub fn resolve(program: &OsStr, context: &Context) -> io::Result<PathBuf> {
+    let path = context.var_os("PATH").unwrap_or(os::DEFAULT_PATH.as_ref());
+    // A relative entry is relative to the shim's directory, not to ours.
+    let path = std::env::join_paths(std::env::split_paths(path).map(|folder| context.cwd.join(folder)))
+        .unwrap_or_else(|_| path.to_owned());
+    which::which_in(program, Some(path), &context.cwd).map_err(|_| {
+        if std::path::Path::new(program).components().count() > 1 && context.cwd.join(program).exists() {
+            io::Error::new(ErrorKind::PermissionDenied, "it is not an executable file")
+        } else {
+            io::Error::new(
+                ErrorKind::NotFound,
+                "no such command. Install it, or give its full path or a PATH that has it",
+            )
+        }
+    })
+}
+
+/// Runs the server until it or the link ends.
+pub async fn serve(program: &OsStr, args: &[OsString], context: &Context, port: Port) {
+    let Port { commands, events } = port;
+    let exit = match spawn(program, args, context) {
+        Ok(tree) => supervise(tree, commands, &events).await,
+        Err(error) => {
+            events.send(Event::Error(format!("cannot start {}: {error}", program.display())));
+            // As a shell would report it.
+            Exit::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+        }
+    };
+    events.send(Event::Closed(exit));
+}
+
+fn spawn(program: &OsStr, args: &[OsString], context: &Context) -> io::Result<Tree> {
+    if !context.cwd.is_dir() {
+        return Err(io::Error::other(format!("its directory {} does not exist", context.cwd.display())));
+    }
+    let mut process = Process::new(resolve(program, context)?);
+    process.args(args).current_dir(&context.cwd).env_clear().envs(&context.env);
+    process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    Tree::spawn(process, program, context.inherited)
+}
+
+async fn supervise(mut tree: Tree, mut commands: Receiver<Command>, events: &Sender<Event>) -> Exit {
+    events.send(Event::Started { pid: tree.pid() });
+    let (stdin, stdout, stderr) = tree.take_pipes();
+    let dead = CancellationToken::new();
+    let relays = [
+        tokio::spawn(relay_stdout(stdout, events.clone(), dead.clone())),
+        tokio::spawn(relay_stderr(stderr, events.clone(), dead.clone())),
+    ];
+    let exit = live(&mut tree, stdin, &mut commands).await;
+    drop(commands);
+    tree.end_the_rest(TERM_GRACE).await;
+    dead.cancel();
+    for relay in relays {
+        let _ = relay.await;
+    }
+    exit
+}
+
+/// Feeds the server until it exits or is told to stop, and returns how it ended.
+async fn live(tree: &mut Tree, stdin: ChildStdin, commands: &mut Receiver<Command>) -> Exit {
+    let mut stdin = Some(Writer::new(stdin));
+    let abandoned = commands.abandoned();
+    // A server that does not read must not keep us from stopping it.
+    let mut abandoned = pin!(async {
+        abandoned.await;
+        sleep(EOF_GRACE).await;
+    });
+    let signal = loop {
+        let fed = tokio::select! {
+            biased;
+            fed = feed(&mut stdin, commands) => fed,
+            exit = tree.wait() => return exit,
+            () = &mut abandoned => None,
+        };
+        // Descendants can be told by their parent only while it lives, and closing stdin may end it.
+        tree.note_descendants();
+        match fed {
+            Some(Command::Finish) => stdin = None,
+            Some(Command::Signal(signal)) => break Some(signal),
+            _ => break None,
+        }
+    };
+    if let Some(signal) = signal {
+        tree.signal(signal);
+    }
+    drop(stdin);
+    if let Ok(exit) = timeout(EOF_GRACE, tree.wait()).await {
+        return exit;
+    }
+    tree.terminate();
+    if let Ok(exit) = timeout(TERM_GRACE, tree.wait()).await {
+        return exit;
+    }
+    tree.kill();
+    tree.wait().await
+}
+
+/// Writes messages until another command comes, and returns that.
+async fn feed(stdin: &mut Option<Writer<ChildStdin>>, commands: &mut Receiver<Command>) -> Option<Command> {
+    loop {
+        let mut next = Some(commands.recv().await?);
+        // A server that has closed its stdin may still have things to say, so write errors end nothing.
+        while let Some(Command::Send(message)) = &next {
+            if let Some(writer) = stdin
+                && writer.push(message.bytes()).await.is_err()
+            {
+                *stdin = None;
+            }
+            next = commands.try_recv();
+        }
+        if let Some(writer) = stdin
+            && writer.flush().await.is_err()
+        {
+            *stdin = None;
+        }
+        if next.is_some() {
+            return next;
+        }
+    }
+}
+
+/// The outcome of a read, unless the server is dead and nothing comes.
+async fn unless_silent<T>(
+    read: impl Future<Output = T>,
+    dead: &mut (impl Future + Unpin),
+    is_dead: &mut bool,
+) -> Option<T> {
+    let mut read = pin!(read);
+    if !*is_dead {
+        tokio::select! {
+            biased;
+            outcome = &mut read => return Some(outcome),
+            _ = dead => *is_dead = true,
+        }
+    }
+    timeout(LAST_OUTPUT, read).await.ok()
+}
+
+async fn relay_stdout(stdout: impl AsyncRead + Unpin, events: Sender<Event>, dead: CancellationToken) {
+    let (mut lines, mut dead, mut is_dead) = (LineReader::new(stdout), pin!(dead.cancelled()), false);
+    while let Some(line) =
+        unless_silent(lines.next(), &mut dead, &mut is_dead).await.unwrap_or_else(|| lines.rest())
+    {
+        events.send(match line {
+            Line::Whole(message) => Event::Message(message),
+            Line::Oversize(skeleton) => Event::Oversize(skeleton),
+        });
+        events.room().await;
+    }
+}
+
+async fn relay_stderr(stderr: impl AsyncRead + Unpin, events: Sender<Event>, dead: CancellationToken) {
+    let (mut reader, mut dead, mut is_dead) = (Reader::new(stderr), pin!(dead.cancelled()), false);
+    while unless_silent(reader.fill(), &mut dead, &mut is_dead).await == Some(true) {
+        events.send(Event::Stderr(reader.buffer.split().freeze()));
+        events.room().await;
+    }
+}

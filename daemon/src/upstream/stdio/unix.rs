@@ -1,0 +1,104 @@
+//! A process tree on Unix: a process group, and the descendants that have left it.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::{Instant, sleep};
+use weir_proto::frame::{Exit, Inherited};
+
+use super::reaper::{self, Family};
+
+/// What `execvp` searches where `PATH` is not set.
+pub const DEFAULT_PATH: &str = "/usr/bin:/bin";
+
+/// Processes that are not our children cannot be waited for, only looked for.
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
+
+pub struct Tree {
+    child: Child,
+    pid: u32,
+    family: Family,
+}
+
+impl Tree {
+    pub fn spawn(mut command: Command, name: &OsStr, inherited: Inherited) -> io::Result<Self> {
+        let inherit = move || {
+            let mut files = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+            // SAFETY: these calls are async-signal-safe, and the pointers are to a live value.
+            unsafe {
+                if let Some(umask) = inherited.umask {
+                    libc::umask(umask as libc::mode_t);
+                }
+                if let Some(limit) = inherited.open_files
+                    && libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut files) == 0
+                {
+                    files.rlim_cur = limit.min(files.rlim_max);
+                    libc::setrlimit(libc::RLIMIT_NOFILE, &raw const files);
+                }
+            }
+            Ok(())
+        };
+        let mut reaper = reaper::ensure_running()?;
+        // SAFETY: the closure does nothing that is unsafe between fork and exec.
+        let child = unsafe { command.arg0(name).process_group(0).pre_exec(inherit) }.spawn()?;
+        let pid = child.id().expect("the child has not been waited for");
+        reaper.watch(pid);
+        Ok(Self { child, pid, family: Family::of(pid) })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn take_pipes(&mut self) -> (ChildStdin, ChildStdout, ChildStderr) {
+        let child = &mut self.child;
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((stdin, stdout), stderr) = pipes.expect("all three are piped");
+        (stdin, stdout, stderr)
+    }
+
+    pub async fn wait(&mut self) -> Exit {
+        let status = self.child.wait().await.ok();
+        let signal = status.and_then(|status| status.signal()).map(Exit::Signal);
+        signal.unwrap_or_else(|| Exit::Code(status.and_then(|status| status.code()).unwrap_or(1)))
+    }
+
+    pub fn note_descendants(&mut self) {
+        self.family.note_descendants();
+    }
+
+    pub fn signal(&mut self, signal: i32) {
+        self.family.signal(signal);
+    }
+
+    pub fn terminate(&mut self) {
+        self.note_descendants();
+        self.signal(libc::SIGTERM);
+    }
+
+    pub fn kill(&mut self) {
+        self.note_descendants();
+        self.signal(libc::SIGKILL);
+    }
+
+    /// Ends what the server left behind.
+    pub async fn end_the_rest(&mut self, grace: Duration) {
+        let deadline = Instant::now() + grace;
+        if self.family.is_alive() {
+            self.terminate();
+        }
+        while self.family.is_alive() && Instant::now() < deadline {
+            sleep(LOOK_AGAIN).await;
+        }
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        self.family.signal(libc::SIGKILL);
+        reaper::forget(self.pid);
+    }
+}
