@@ -1,7 +1,9 @@
 //! One line of the ledger, and what it adds up to.
 
 use std::borrow::Cow;
-use std::io;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -76,6 +78,31 @@ impl Line<'_> {
         serde_json::to_writer(&mut *out, &self).expect("a line has only string keys");
         out.push(b'\n');
     }
+}
+
+/// Visits each line after the byte `from` that is not blank, with its number from there. A damaged line
+/// is `None`. Returns where to go on.
+pub fn read(path: &Path, mut from: u64, mut visit: impl FnMut(u64, Option<Line<'_>>)) -> io::Result<u64> {
+    let mut input = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
+        file => BufReader::with_capacity(128 << 10, file?),
+    };
+    input.seek(SeekFrom::Start(from))?;
+    let (mut bytes, mut number) = (Vec::new(), 0);
+    while input.read_until(b'\n', &mut bytes)? > 0 {
+        let text = str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim_ascii());
+        let line = text.ok().and_then(|text| serde_json::from_str(text).ok());
+        // A last line without its ending may be still on its way.
+        if line.is_none() && !bytes.ends_with(b"\n") {
+            break;
+        }
+        (number, from) = (number + 1, from + bytes.len() as u64);
+        if text != Ok("") {
+            visit(number, line);
+        }
+        bytes.clear();
+    }
+    Ok(from)
 }
 
 /// The ledger's file, and the count of lines that did not reach it.

@@ -3,8 +3,11 @@
 mod calls;
 mod counting;
 mod line;
+pub mod report;
+mod tally;
 mod tokeniser;
 mod tokens;
+pub mod verify;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -13,6 +16,7 @@ use weir_proto::Home;
 
 use self::calls::{Call, CallWriter};
 use self::counting::{Counter, Job};
+pub use self::report::Report;
 pub use self::tokeniser::serve_counts;
 pub use self::tokens::{count_tokens, counted_part};
 use crate::log::spool::{Pace, Spool};

@@ -88,7 +88,7 @@ struct Process(Child);
 
 impl Process {
     fn start() -> io::Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?.with_file_name("weir"));
+        let mut command = Command::new(weir_shim::weir_executable()?);
         command.arg("count").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         #[cfg(windows)]
         {

@@ -2,7 +2,13 @@
 //! a failure to write never stops traffic.
 
 pub(crate) mod append;
+mod entry;
+mod filter;
 mod format;
+mod import;
+pub mod page;
+pub mod read;
+pub mod render;
 pub mod segments;
 mod settings;
 pub(crate) mod spool;
@@ -17,7 +23,12 @@ use anyhow::Context as _;
 use bytes::Bytes;
 use weir_proto::{Home, Message};
 
+pub use self::entry::Entry;
+pub use self::filter::{Filter, Period, Query};
 use self::format::{Body, Record, Source};
+pub use self::import::Import;
+pub use self::read::{Cursor, Found, LogReader};
+pub use self::render::render;
 pub use self::settings::LogSettings;
 use self::settings::Variables;
 use self::spool::{Pace, Spool};
@@ -110,6 +121,14 @@ impl TrafficLog {
             named.insert(path.to_owned(), Arc::downgrade(&spool));
             spool
         }))
+    }
+
+    /// Waits until this process has written more to `logs/` than when `seen` was returned, or than 0.
+    pub async fn written_since(&self, seen: u64) -> u64 {
+        match &self.folder {
+            Some(folder) => folder.written_since(seen).await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Waits until all that was recorded is on disk, or the disk has proved to be stalled.

@@ -22,6 +22,10 @@ pub struct Segment {
 }
 
 impl Segment {
+    pub fn in_folder(folder: &Path, began: Timestamp) -> Self {
+        Self { began, path: folder.join(format!("{}.ndjson", began.strftime(NAME_FORMAT))) }
+    }
+
     /// The file's name without its extension.
     pub fn name(&self) -> String {
         self.began.strftime(NAME_FORMAT).to_string()
@@ -142,6 +146,6 @@ impl Rotating {
                 tracing::warn!("cannot remove {}: {error}", segment.path.display());
             }
         }
-        Ok(Segment { began, path: self.folder.join(format!("{}.ndjson", began.strftime(NAME_FORMAT))) })
+        Ok(Segment::in_folder(&self.folder, began))
     }
 }

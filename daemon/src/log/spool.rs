@@ -131,6 +131,18 @@ impl<S: Sink> Spool<S> {
         self.wait_until(|state| state.done >= queued).await;
     }
 
+    /// Waits until the count of items written is no longer `seen`, and returns it.
+    pub async fn written_since(&self, seen: u64) -> u64 {
+        loop {
+            let progress = self.progress.notified();
+            let done = self.lock().done;
+            if done != seen {
+                return done;
+            }
+            progress.await;
+        }
+    }
+
     async fn wait_until(self: &Arc<Self>, is_reached: impl Fn(&State<S>) -> bool) {
         loop {
             let progress = self.progress.notified();

@@ -1,0 +1,7 @@
+//! The ledger, `weir report` and the metrics.
+
+mod analysis;
+mod savings;
+mod stored;
+#[path = "../support/mod.rs"]
+mod support;
