@@ -4,6 +4,8 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 /// Creates a folder and its parents, mode 0700.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
@@ -29,11 +31,23 @@ pub fn append_private(path: &Path) -> io::Result<File> {
 
 /// Replaces a file so that a reader sees the old bytes or the new ones, never a part.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    create_private_dir(parent(path))?;
-    let mut aside = tempfile::NamedTempFile::new_in(parent(path))?;
-    aside.write_all(bytes)?;
+    written_aside(path, bytes)?.persist(path)?;
+    Ok(())
+}
+
+/// As [`write_private`], for what must survive a power cut. It waits for the disk.
+pub fn write_private_durable(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let aside = written_aside(path, bytes)?;
+    aside.as_file().sync_all()?;
     aside.persist(path)?;
     Ok(())
+}
+
+fn written_aside(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    create_private_dir(parent(path))?;
+    let mut aside = NamedTempFile::new_in(parent(path))?;
+    aside.write_all(bytes)?;
+    Ok(aside)
 }
 
 /// Reads a file that a user wrote, without the byte order mark that some editors add.

@@ -2,7 +2,7 @@
 //! identity holds no secret.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -91,6 +91,15 @@ const VOLATILE: [&str; 71] = [
     "TUMIKI_LOG_*",
 ];
 
+/// The extensions, and the words in options, of files that servers write to.
+const WRITTEN: [&str; 12] = [
+    "log", "logfile", "out", "output", "pid", "record", "trace", "db", "database", "sqlite", "sqlite3",
+    "duckdb",
+];
+/// A script is read even if it follows a switch such as `--trace-warnings`.
+pub const CODE_EXTENSIONS: [&str; 11] =
+    ["js", "mjs", "cjs", "ts", "py", "rb", "sh", "jar", "dll", "exe", "cmd"];
+
 /// Variables that only repeat the working directory.
 const DIRECTORY_VARIABLES: [&str; 2] = ["CLAUDE_PROJECT_DIR", "INIT_CWD"];
 const DIRECTORY: &str = "directory";
@@ -116,11 +125,7 @@ impl Identity {
                 parts.insert(DIRECTORY.to_owned(), digest([context.cwd.as_os_str().as_encoded_bytes()]));
                 let executable = stdio::resolve(program, context).ok();
                 parts.insert("executable".to_owned(), digest(executable.as_deref().and_then(stamp)));
-                let named = args.iter().filter_map(|arg| arg.to_str()).map(|arg| match arg.split_once('=') {
-                    Some((option, value)) if option.starts_with('-') => value,
-                    _ => arg,
-                });
-                let stamps = named.filter_map(|name| stamp(&context.cwd.join(name)));
+                let stamps = files_read(args).filter_map(|name| stamp(&context.cwd.join(name)));
                 parts.insert("file arguments".to_owned(), digest(stamps));
                 for (name, value) in &context.env {
                     let name = name.to_string_lossy();
@@ -191,6 +196,21 @@ fn variable_digest(name: &str, value: &OsStr) -> Digest {
     // Codex and fnm put a newly named folder on the path of each run.
     let folders = std::env::split_paths(value).map(|folder| folder.to_string_lossy().into_owned());
     digest(folders.filter(|folder| !folder.contains("codex-arg0") && !folder.contains("fnm_multishells")))
+}
+
+/// The arguments that may name a file that the server reads. One that it writes changes with every use,
+/// and would keep the server from ever being cached or shared.
+fn files_read(args: &[OsString]) -> impl Iterator<Item = &str> {
+    let words = args.iter().map(|arg| arg.to_str().unwrap_or_default());
+    let preceding = std::iter::once("").chain(words.clone());
+    preceding.zip(words).filter_map(|(before, word)| {
+        let (option, name) = word.split_once('=').filter(|_| word.starts_with('-')).unwrap_or((before, word));
+        let mut hints = option.strip_prefix("--").into_iter().flat_map(|option| option.split(['-', '_']));
+        let extension = Path::new(name).extension().and_then(OsStr::to_str).unwrap_or_default();
+        let is_code = CODE_EXTENSIONS.contains(&extension);
+        (is_code || !(WRITTEN.contains(&extension) || hints.any(|hint| WRITTEN.contains(&hint))))
+            .then_some(name)
+    })
 }
 
 /// Which file a path leads to, and which version of it. A folder has none: its time moves with its content.

@@ -56,7 +56,7 @@ impl<T: Weighed> Sender<T> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.queued_bytes() >= FULL_BYTES && !self.sender.is_closed()
+        self.queued_bytes() >= FULL_BYTES && !self.is_closed()
     }
 
     /// Waits until the queue is not full.
@@ -67,6 +67,10 @@ impl<T: Weighed> Sender<T> {
                 fell.await;
             }
         }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.sender.is_closed()
     }
 
     /// Waits until the receiver has gone.

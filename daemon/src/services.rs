@@ -46,17 +46,22 @@ pub struct Services {
 impl Services {
     /// For any process but the daemon. Its cache is in memory.
     pub fn standalone(home: &Home) -> Result<Arc<Self>> {
-        Self::new(home, Catalog::in_memory)
+        Ok(Self::with_settings(home, Settings::load(home)?))
+    }
+
+    /// As [`Self::standalone`], without reading `config.toml`.
+    pub fn with_settings(home: &Home, settings: Settings) -> Arc<Self> {
+        Self::new(home, settings, Catalog::in_memory)
     }
 
     /// For the holder of the daemon's lock.
     pub fn for_daemon(home: &Home) -> Result<Arc<Self>> {
-        Self::new(home, |lifetime, changes| Catalog::open(home, lifetime, changes))
+        Ok(Self::new(home, Settings::load(home)?, |lifetime, changes| Catalog::open(home, lifetime, changes)))
     }
 
-    fn new(home: &Home, catalog: impl FnOnce(Duration, Changes) -> Catalog) -> Result<Arc<Self>> {
-        let (settings, events) = (Settings::load(home)?, Events::default());
-        Ok(Arc::new(Self {
+    fn new(home: &Home, settings: Settings, catalog: impl FnOnce(Duration, Changes) -> Catalog) -> Arc<Self> {
+        let events = Events::default();
+        Arc::new(Self {
             home: home.clone(),
             started: Timestamp::now(),
             log: TrafficLog::open(home, &settings.log),
@@ -71,7 +76,7 @@ impl Services {
             chores: TaskTracker::new(),
             shutdown: watch::Sender::new(None),
             settings,
-        }))
+        })
     }
 
     /// Ends every connection, after at most `patience` for its calls, and completes all files.

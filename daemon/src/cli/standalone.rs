@@ -8,12 +8,19 @@ use bytes::Bytes;
 use weir_proto::Home;
 use weir_proto::frame::Parting;
 
+use super::output;
 use crate::connection::attach::{self, Host};
 use crate::daemon::os;
 use crate::services::Services;
+use crate::settings::Settings;
 
 pub async fn run(home: &Home) -> Result<ExitCode> {
-    let (services, (source, sink)) = (Services::standalone(home)?, os::pipes()?);
+    // This is the last resort, so a mistake in the settings must not cost the user the server.
+    let settings = Settings::load(home).unwrap_or_else(|error| {
+        output::complain(&format!("using the default settings: {error:#}"));
+        Settings::default()
+    });
+    let (services, (source, sink)) = (Services::with_settings(home, settings), os::pipes()?);
     let signalled = os::shutdown_signal()?;
     let served = services.connections.spawn(attach::serve(
         services.clone(),

@@ -211,7 +211,7 @@ impl Reader<'_> {
                 }
                 "headers" => {
                     for (name, value) in field.members()? {
-                        flags.words.push(format!("--header={name}: {}", expand(&value)?));
+                        flags.words.push(format!("--header={name}: {}", value.text()?));
                     }
                 }
                 _ if self.flag(key, &field, &mut flags)? => {}

@@ -1,5 +1,6 @@
 //! A server's name where the user gives none: the package or script that runs, or the host.
 
+use crate::identity::CODE_EXTENSIONS;
 use crate::launch::{Launch, Target};
 use crate::mask::Masker;
 
@@ -66,8 +67,9 @@ fn subject(words: &[String]) -> Option<&str> {
 fn stem(word: &str) -> Option<&str> {
     let stems = word.rsplit(['/', '\\']).map(|part| {
         let part = part.trim_start_matches('@').split(['@', ':', '=']).next().unwrap_or(part);
-        let extensions = [".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar", ".dll", ".exe", ".cmd"];
-        extensions.iter().find_map(|extension| part.strip_suffix(extension)).unwrap_or(part)
+        part.rsplit_once('.')
+            .filter(|(_, extension)| CODE_EXTENSIONS.contains(extension))
+            .map_or(part, |(stem, _)| stem)
     });
     stems.into_iter().find(|stem| !GENERIC.contains(stem) && stem.contains(char::is_alphanumeric))
 }

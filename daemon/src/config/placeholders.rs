@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use crate::launch::Context;
 
 /// Expands `${NAME}`, `${NAME:-default}`, `${env:NAME}`, `${workspaceFolder}` and `${userHome}`.
-pub(super) fn expand(text: &str, context: &Context) -> Result<String> {
+pub fn expand(text: &str, context: &Context) -> Result<String> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, inner, after)) = rest
         .split_once("${")

@@ -21,6 +21,7 @@ use weir_proto::mcp::{self, Era};
 use weir_proto::{Id, Kind, Message, json};
 
 use self::results::Results;
+pub use self::stub::one_line;
 pub use self::toolset::{ServerView, Toolset};
 use crate::catalog::{Introduction, ListKind, Pages, Paging};
 use crate::config::{Mode, Plan};

@@ -218,6 +218,12 @@ impl Client {
         self.wait()
     }
 
+    /// Every message that has not been asked for, up to the end of stdout.
+    pub fn rest(&mut self) -> Vec<Value> {
+        let late = self.lines.iter().map(|line| serde_json::from_str(&line).unwrap());
+        self.unread.drain(..).chain(late).collect()
+    }
+
     pub fn wait(&mut self) -> ExitStatus {
         wait_for("the shim has exited", || self.process.try_wait().unwrap())
     }

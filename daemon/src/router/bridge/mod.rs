@@ -222,7 +222,7 @@ impl Bridge {
             State::Ready(_) if reply_to.is_some_and(|id| self.ids.owns(&id)) => {}
             State::Ready(ready) => {
                 let message = match &mut ready.watch {
-                    Some(watch) => watch.filter_from_server(message),
+                    Some(watch) => watch.filter_from_server(message, out),
                     None => Some(message),
                 };
                 match (&mut ready.translation, message) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use weir_proto::mcp::{self, meta};
-use weir_proto::{Id, Message, json};
+use weir_proto::{Id, Kind, Message, json};
 
 use super::{Crossing, without_meta};
 use crate::catalog::{Introduction, ListKind};
@@ -69,22 +69,19 @@ impl Watch {
     }
 
     /// What is left of a server's message once the streams' own bookkeeping is taken out.
-    pub fn filter_from_server(&mut self, message: Message) -> Option<Message> {
-        if let Some(ended) = message.reply_id().or_else(|| mcp::cancelled_id(&message)) {
-            if !self.ids.owns(&ended) {
-                return Some(message);
-            }
-            let subscriber = self.subscribing.remove(&ended)?;
-            return Some(if message.is_reply() {
-                message.with_id(&subscriber)
-            } else {
-                Message::result(&subscriber, "{}")
-            });
+    pub fn filter_from_server(&mut self, message: Message, out: &mut Crossing) -> Option<Message> {
+        let ended = message.reply_id().or_else(|| mcp::cancelled_id(&message)).filter(|id| self.ids.owns(id));
+        let Some(stream) = ended.clone().or_else(|| stream_of(&message).filter(|_| !message.is_reply()))
+        else {
+            return Some(message);
+        };
+        if ended.is_none() && message.method() != mcp::LISTEN_ACKNOWLEDGED {
+            return Some(message.with_body(&without_meta(message.body(), &[meta::SUBSCRIPTION])));
         }
-        let Some(stream) = stream_of(&message) else { return Some(message) };
-        if message.method() == mcp::LISTEN_ACKNOWLEDGED {
-            return self.subscribing.remove(&stream).map(|subscriber| Message::result(&subscriber, "{}"));
-        }
-        Some(message.with_body(&without_meta(message.body(), &[meta::SUBSCRIPTION])))
+        out.to_client.extend(self.subscribing.remove(&stream).map(|subscriber| match message.kind() {
+            Kind::Error => message.with_id(&subscriber),
+            _ => Message::result(&subscriber, "{}"),
+        }));
+        None
     }
 }

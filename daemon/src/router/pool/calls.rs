@@ -32,7 +32,7 @@ impl<S: Shelf> Pool<S> {
         }
         let target = self.instance(instance);
         target.pending.insert(fresh, Pending::Call(call));
-        (target.last_used, target.announcements) = (now, 0);
+        (target.is_used, target.last_used, target.announcements) = (true, now, 0);
         self.send(instance, request);
     }
 

@@ -79,6 +79,7 @@ impl<S: Shelf> Pool<S> {
             pending: BTreeMap::new(),
             fetches: BTreeMap::new(),
             settled: false,
+            is_used: false,
             announcements: 0,
             roots: None,
             early_questions: Vec::new(),

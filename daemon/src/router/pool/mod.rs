@@ -127,6 +127,8 @@ struct Instance {
     fetches: BTreeMap<ListKind, Fetch>,
     /// Whether its lists have been fetched since it started.
     settled: bool,
+    /// Whether it has been given a call, and so may hold a client's state.
+    is_used: bool,
     /// How many changes it has announced since the last call.
     announcements: u32,
     /// The roots of its clients. `None` until the first client is bound.

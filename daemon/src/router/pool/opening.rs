@@ -88,8 +88,7 @@ impl<S: Shelf> Pool<S> {
             .find(|(_, instance)| instance.greeting.profile == probe && instance.retired.is_none());
         let Some((&id, probed)) = probed.filter(|(_, probed)| probed.opening.is_none()) else { return };
         let is_needed = self.instances.values().all(|other| other.greeting.profile != greeting.profile);
-        let is_unused =
-            probed.calls().next().is_none() && probed.queue.is_empty() && probed.fetches.is_empty();
+        let is_unused = !probed.is_used && probed.queue.is_empty() && probed.fetches.is_empty();
         self.seat(seat).refused_probe = Some(probe);
         for (greeter, request) in std::mem::take(&mut self.instance(id).greeters) {
             self.tell(greeter, Message::error_object(&request, NOT_STATELESS));
