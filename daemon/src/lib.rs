@@ -10,6 +10,7 @@ mod clock;
 pub mod config;
 pub mod connection;
 pub mod daemon;
+mod demo;
 pub mod events;
 pub mod export;
 pub mod files;

@@ -104,6 +104,10 @@ pub fn main() -> ExitCode {
             crate::upstream::stdio::reaper::run();
             return ExitCode::SUCCESS;
         }
+        Some(("sample-server", [])) => {
+            output::settle(crate::demo::serve(std::io::stdin().lock(), std::io::stdout().lock()));
+            return ExitCode::SUCCESS;
+        }
         Some(("daemon", [only])) if only == "--detached" => crate::daemon::os::close_inherited(),
         _ => {}
     }

@@ -16,7 +16,7 @@ use clap::Parser;
 use globset::{Glob, GlobSet};
 
 pub use self::options::{Mode, Options, Share, ShimArgs, ShortenLimits};
-pub(crate) use self::placeholders::expand;
+pub use self::placeholders::expand;
 use crate::identity::Identity;
 use crate::launch::{Context, Launch, Target};
 use crate::upstream::http::Remote;

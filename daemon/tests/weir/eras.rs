@@ -8,10 +8,12 @@ use crate::{config, member};
 
 fn endpoint(home: &Home, is_modern: bool) -> Client {
     let file = config(home, &[member("old", &[]), member("new", &["--era", "modern"])], json!({}));
-    home.client(&["--config", &file])
+    let client = home
+        .client(&["--config", &file])
         .in_era(is_modern)
-        .able_to(json!({"elicitation": {}, "sampling": {}}))
-        .opened()
+        .able_to(json!({"elicitation": {}, "sampling": {}}));
+    // A stateless client need not open at all.
+    if is_modern { client } else { client.opened() }
 }
 
 #[test]
@@ -83,7 +85,6 @@ fn subscriptions_cross_in_both_directions() {
     for is_modern in [false, true] {
         let home = Home::new();
         let mut client = endpoint(&home, is_modern);
-        client.result("resources/list", json!({}));
         let (uris, mut stream) = (["old://readme", "new://readme"], Value::Null);
         if is_modern {
             stream = client.start(

@@ -8,6 +8,7 @@ mod changes;
 mod config;
 #[cfg(unix)]
 mod daemon;
+mod demo;
 mod eras;
 mod lazy;
 mod merge;

@@ -54,6 +54,9 @@ impl Subject {
 impl Merge {
     /// `has_waited` says that a list has just been fetched for this request's sake.
     pub(super) fn route(&mut self, id: Id, request: &Message, has_waited: bool) {
+        if request.method() == mcp::LISTEN {
+            return self.listen(&id, request);
+        }
         let subject = Subject::of(request);
         let name = request.get_str(subject.path()).unwrap_or_default();
         let at = |member| Origin { member, real: name.to_string() };
@@ -63,13 +66,8 @@ impl Merge {
                 None if !has_waited => return self.gather(kind, request.clone()),
                 found => Vec::from_iter(found),
             },
-            Subject::Resource(_) => {
-                let mut lists = [ListKind::Resources, ListKind::Templates].into_iter();
-                if let Some(unlisted) = lists.find(|kind| !self.directory.has_listed(*kind)) {
-                    return self.gather(unlisted, request.clone());
-                }
-                self.resource_origins(&name)
-            }
+            Subject::Resource(_) if self.awaits_resource_lists(request) => return,
+            Subject::Resource(_) => self.resource_origins(&name),
             Subject::Task => self.directory.tasks.get(&*name).map(|member| at(*member)).into_iter().collect(),
             Subject::Unknown => Vec::new(),
         };
@@ -87,6 +85,14 @@ impl Merge {
             return self.tell(Message::error(&id, code, &reason));
         }
         self.call(id, request, origins);
+    }
+
+    /// Has a request wait for the lists that say where resources are, unless they are known.
+    pub(super) fn awaits_resource_lists(&mut self, request: &Message) -> bool {
+        let unlisted = [ListKind::Resources, ListKind::Templates]
+            .into_iter()
+            .find(|kind| !self.directory.has_listed(*kind));
+        unlisted.inspect(|kind| self.gather(*kind, request.clone())).is_some()
     }
 
     /// The members that may have a resource. One that nobody lists may still be linked from a result.

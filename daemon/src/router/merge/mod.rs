@@ -52,6 +52,8 @@ pub struct Merge {
     directory: Directory,
     /// The client's open `subscriptions/listen` requests.
     streams: Vec<Message>,
+    /// Those not yet acknowledged, each with how many answers it still waits for.
+    opening_streams: Vec<(Message, usize)>,
     /// The client's last `logging/setLevel`, for members that open later.
     level: Option<Message>,
     now: Instant,
@@ -71,6 +73,8 @@ struct Member {
 enum Pending {
     Call(Call),
     List(usize, ListKind),
+    /// A subscription for the sake of this stream.
+    Watch(Id),
     /// The endpoint's own request, whose answer does not matter.
     Upkeep,
 }
@@ -98,6 +102,7 @@ impl Merge {
             gatherings: BTreeMap::new(),
             directory: Directory::default(),
             streams: Vec::new(),
+            opening_streams: Vec::new(),
             level: None,
             now,
             actions: Vec::new(),
@@ -143,7 +148,6 @@ impl Merge {
         self.begin_session();
         match (ListKind::listed_by(&method), &*method) {
             (Some(kind), _) => self.gather(kind, request.clone()),
-            (_, mcp::LISTEN) => self.listen(&id, &request),
             (_, mcp::SET_LEVEL) if self.members.len() > 1 => self.set_level(&id, &request),
             _ => self.route(id, &request, false),
         }
@@ -159,6 +163,7 @@ impl Merge {
             (Kind::Result | Kind::Error, Some(id)) => match self.pending.remove(&id) {
                 Some(Pending::Call(call)) => self.finish_call(call, &message),
                 Some(Pending::List(member, kind)) => self.listed(member, kind, &message),
+                Some(Pending::Watch(stream)) => self.advance_stream(&stream),
                 Some(Pending::Upkeep) | None => {}
             },
             (Kind::Request, Some(own)) => {

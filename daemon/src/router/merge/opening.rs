@@ -77,6 +77,7 @@ impl Merge {
 
     /// Starts afresh, which happens a second time when a client gives up on its probe.
     fn open_members(&mut self, client: Introduction, awaits_session: bool) {
+        self.streams.extend(self.opening_streams.drain(..).map(|(stream, _)| stream));
         let probes = self.greeters.drain(..).map(|(id, _)| id);
         let calls = self
             .pending
@@ -116,6 +117,7 @@ impl Merge {
             if let Some(level) = self.level.clone().filter(|_| self.members[member].can(&["logging"])) {
                 self.request(member, Pending::Upkeep, mcp::SET_LEVEL, level.body());
             }
+            self.watch_at_latecomer(member);
             self.list_latecomer(member);
         }
         if self.members.iter().all(|member| member.is_settled) {

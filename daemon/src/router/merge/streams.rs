@@ -1,47 +1,94 @@
 //! The members' notifications, and the streams on which a stateless client asks for them.
 
+use std::collections::BTreeSet;
+
 use weir_proto::mcp::{self, Era};
 use weir_proto::{Id, Message, json};
 
+use super::directory::Origin;
 use super::{Merge, Pending};
 use crate::catalog::ListKind;
 use crate::router::{acknowledgement, covers, on_stream, uri_params, watched_resources};
 
 impl Merge {
+    /// Opens a stream. It is acknowledged once the members watch its resources, so that no update that
+    /// follows the acknowledgement is missed.
     pub(super) fn listen(&mut self, id: &Id, request: &Message) {
+        let uris = watched_resources(request);
+        if !uris.is_empty() && self.awaits_resource_lists(request) {
+            return;
+        }
+        let subscriptions: Vec<Origin> = uris.iter().flat_map(|uri| self.watch(uri, true)).collect();
+        self.opening_streams.push((request.detached(), subscriptions.len() + 1));
+        for origin in subscriptions {
+            self.request(
+                origin.member,
+                Pending::Watch(id.clone()),
+                mcp::SUBSCRIBE,
+                &uri_params(&origin.real),
+            );
+        }
+        self.advance_stream(id);
+    }
+
+    /// One of the things that a stream's acknowledgement waits for is done.
+    pub(super) fn advance_stream(&mut self, id: &Id) {
+        let is_ready = |(stream, awaited): &mut (Message, usize)| {
+            *awaited -= usize::from(stream.id().as_ref() == Some(id) && *awaited > 0);
+            *awaited == 0
+        };
+        let Some((request, _)) = self.opening_streams.extract_if(.., is_ready).next() else { return };
         let mut honoured = json::Object::default();
-        for kind in ListKind::ALL.into_iter().filter(|kind| kind.is_wanted_by(request)) {
+        for kind in ListKind::ALL.into_iter().filter(|kind| kind.is_wanted_by(&request)) {
             honoured.set(kind.names().filter, "true");
         }
-        let uris = watched_resources(request);
-        if !uris.is_empty() {
-            honoured.set("resourceSubscriptions", json::encode(&uris));
+        if let Some(uris) = request.get(&["notifications", "resourceSubscriptions"]) {
+            honoured.set("resourceSubscriptions", uris);
         }
         self.tell(acknowledgement(id, &honoured.to_string()));
-        uris.iter().for_each(|uri| self.watch(mcp::SUBSCRIBE, uri));
-        self.streams.push(request.detached());
+        self.streams.push(request);
     }
 
     pub(super) fn close_stream(&mut self, id: &Id) {
+        let is_meant = |stream: &Message| stream.id().as_ref() == Some(id);
+        let opening =
+            self.opening_streams.extract_if(.., |(stream, _)| is_meant(stream)).map(|(stream, _)| stream);
         let closed: Vec<Message> =
-            self.streams.extract_if(.., |stream| stream.id().as_ref() == Some(id)).collect();
-        closed.iter().flat_map(watched_resources).for_each(|uri| self.watch(mcp::UNSUBSCRIBE, &uri));
+            self.streams.extract_if(.., |stream| is_meant(stream)).chain(opening).collect();
+        for uri in closed.iter().flat_map(watched_resources) {
+            if !self.streamed_resources().contains(&uri) {
+                for origin in self.watch(&uri, false) {
+                    self.request(origin.member, Pending::Upkeep, mcp::UNSUBSCRIBE, &uri_params(&origin.real));
+                }
+            }
+        }
     }
 
-    /// Starts or ends the watching of a resource at the members that may have it, unless another stream
-    /// has it watched.
-    fn watch(&mut self, method: &str, uri: &str) {
-        if self.streams.iter().flat_map(watched_resources).any(|watched| watched == uri) {
-            return;
+    /// Has a member that has opened late watch the resources that no other is known to have.
+    pub(super) fn watch_at_latecomer(&mut self, member: usize) {
+        for uri in self.streamed_resources() {
+            if self.members[member].can(&["resources"]) && !self.directory.watched.contains_key(&uri) {
+                self.request(member, Pending::Upkeep, mcp::SUBSCRIBE, &uri_params(&uri));
+            }
         }
+    }
+
+    fn streamed_resources(&self) -> BTreeSet<String> {
+        self.streams
+            .iter()
+            .chain(self.opening_streams.iter().map(|(stream, _)| stream))
+            .flat_map(watched_resources)
+            .collect()
+    }
+
+    /// Notes that a resource is watched or is no longer, and returns the members to tell.
+    fn watch(&mut self, uri: &str, is_watched: bool) -> Vec<Origin> {
         let origins = self.resource_origins(uri);
-        match (&origins[..], method) {
-            ([origin], mcp::SUBSCRIBE) => self.directory.watched.insert(uri.to_owned(), origin.clone()),
+        match &origins[..] {
+            [origin] if is_watched => self.directory.watched.insert(uri.to_owned(), origin.clone()),
             _ => self.directory.watched.remove(uri),
         };
-        origins.iter().for_each(|origin| {
-            self.request(origin.member, Pending::Upkeep, method, &uri_params(&origin.real))
-        });
+        origins
     }
 
     pub(super) fn notify(&mut self, member: usize, mut notification: Message) {

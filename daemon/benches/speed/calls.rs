@@ -1,0 +1,126 @@
+//! The cost of a call and of a start: direct, through bare relays, through Weir, and through a peer.
+
+use std::time::Instant;
+
+use crate::support::{Client, Scratch, compressor, idle_server, median, shimmed};
+use crate::system::Pinned;
+
+const RUNS: usize = 7;
+const IN_FLIGHT: usize = 32;
+pub const CALL: &str = r#"{"name":"echo","arguments":{"text":"hello"}}"#;
+const COMPRESSED_CALL: &str =
+    r#"{"name":"bench_invoke_tool","arguments":{"tool_name":"echo","tool_input":{"text":"hello"}}}"#;
+
+/// Each way to reach a server with replies of this size, and the `params` of a call that way.
+fn ways(size: usize) -> Vec<(Vec<String>, &'static str)> {
+    let server = idle_server(&[&size.to_string()]);
+    let behind = |words: &[&str]| words.iter().map(ToString::to_string).chain(server.clone()).collect();
+    let mut ways = vec![
+        (server.clone(), CALL),
+        (behind(&["sh", "-c", r#"cat | cat | "$@" | cat | cat"#, "sh"]), CALL),
+        (shimmed(&[], &server), CALL),
+    ];
+    ways.extend(compressor().map(|peer| (behind(&[&peer, "-n", "bench", "--"]), COMPRESSED_CALL)));
+    ways
+}
+
+/// The median time of a call, in µs.
+pub fn latency(client: &mut Client, params: &str, calls: usize) -> f64 {
+    let time = |_| {
+        let started = Instant::now();
+        client.start("tools/call", params);
+        let reply = client.next_line();
+        let elapsed = started.elapsed();
+        assert!(String::from_utf8_lossy(&reply[..reply.len().min(80)]).contains("\"result\""));
+        elapsed.as_secs_f64() * 1e6
+    };
+    median((0..calls).map(time).collect())
+}
+
+/// Thousands of calls a second.
+pub fn throughput(client: &mut Client, params: &str, calls: usize) -> f64 {
+    let started = Instant::now();
+    for sent in 0..calls + IN_FLIGHT {
+        if sent >= IN_FLIGHT {
+            client.next_line();
+        }
+        if sent < calls {
+            client.start("tools/call", params);
+        }
+    }
+    calls as f64 / started.elapsed().as_secs_f64() / 1e3
+}
+
+/// The median of several runs of each way, taken in turn, and how many calls Weir's log then holds.
+fn measure(size: usize, run: impl Fn(&mut Client, &str, bool) -> f64) -> (Vec<f64>, u64, u64) {
+    let (scratch, ways) = (Scratch::new(), ways(size));
+    let mut clients: Vec<Client> = ways.iter().map(|(words, _)| scratch.client(words)).collect();
+    let mut figures = vec![Vec::new(); ways.len()];
+    for _ in 0..RUNS {
+        for (index, (client, (_, params))) in clients.iter_mut().zip(&ways).enumerate() {
+            figures[index].push(run(client, params, *params == COMPRESSED_CALL));
+        }
+    }
+    let made = clients[2].last_id - 1;
+    drop(clients);
+    let logged = scratch.weir(&["report"])["analysis"]["calls"].as_u64().unwrap();
+    (figures.into_iter().map(median).collect(), made, logged)
+}
+
+pub fn compare(pinned: bool) {
+    let _pinned = pinned.then(Pinned::new);
+    println!(
+        "| {} | Direct | Floor | Weir | Weir / floor | mcp-compressor |",
+        if pinned { "One core" } else { "Not pinned" }
+    );
+    let peer = |figures: &[f64], less: f64| {
+        figures.get(3).map_or("-".to_owned(), |figure| format!("{:.0}", figure - less))
+    };
+    for (label, size, calls) in [("256 B", 256, 5000), ("64 KiB", 64 << 10, 800), ("900 kB", 900_000, 80)] {
+        let (times, ..) = measure(size, |client, params, _| latency(client, params, calls));
+        let (direct, floor, weir) = (times[0], times[1] - times[0], times[2] - times[0]);
+        println!(
+            "| Added, {label} reply (µs) | ({direct:.1}) | {floor:.1} | {weir:.1} | {:.2} | {} |",
+            weir / floor,
+            peer(&times, direct)
+        );
+    }
+    let (rates, made, logged) = measure(256, |client, params, is_slow| {
+        throughput(client, params, if is_slow { 5000 } else { 100_000 })
+    });
+    let (direct, floor, weir) = (rates[0], rates[1], rates[2]);
+    println!(
+        "| Calls/s, {IN_FLIGHT} in flight (thousands) | {direct:.0} | {floor:.0} | {weir:.0} | {:.2} | {} |",
+        weir / floor,
+        peer(&rates, 0.0)
+    );
+    println!("\nOf {made} calls in the last row, the log holds {logged}.\n");
+}
+
+/// The time from spawning to having the tool list, in ms.
+pub fn time_to_list(scratch: &Scratch, words: &[String]) -> f64 {
+    let started = Instant::now();
+    let mut client = scratch.client(words);
+    client.tools();
+    started.elapsed().as_secs_f64() * 1e3
+}
+
+pub fn start() {
+    let (scratch, mut ways) = (Scratch::new(), ways(256));
+    ways.insert(3, (shimmed(&["--on-demand"], &ways[0].0), CALL));
+    let mut times = vec![Vec::new(); ways.len()];
+    for round in 0..200 {
+        for (index, (words, _)) in ways.iter().enumerate().filter(|(index, _)| *index < 4 || round % 20 == 0)
+        {
+            times[index].push(time_to_list(&scratch, words));
+        }
+    }
+    let times: Vec<f64> = times.into_iter().map(median).collect();
+    for (label, time) in
+        ["Direct", "Floor", "Weir, starting the server", "Weir, from the cache", "mcp-compressor"]
+            .iter()
+            .zip(&times)
+    {
+        println!("| {label} | {time:.2} ms | {:.2} x direct |", time / times[0]);
+    }
+}

@@ -1,0 +1,36 @@
+//! Time and memory, on Linux. `cargo bench --bench speed -- [PART...]`, where a part is `calls`, `start`,
+//! `features`, `memory`, `kills`, or `servers FILE` for real servers. See docs/benchmarks.md.
+#![allow(clippy::print_stdout, reason = "the figures are the output")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod calls;
+mod features;
+mod kills;
+mod memory;
+mod system;
+
+fn main() {
+    let mut words = support::arguments();
+    if words.first().is_some_and(|word| word == "serve") {
+        return support::serve(&words[1..]).unwrap();
+    }
+    if words.is_empty() {
+        words = ["calls", "start", "features", "memory"].map(str::to_owned).into();
+    }
+    let mut words = words.iter();
+    while let Some(part) = words.next() {
+        println!("\n## {part}\n");
+        match part.as_str() {
+            "calls" => [true, false].into_iter().for_each(calls::compare),
+            "pinned" => calls::compare(true),
+            "start" => calls::start(),
+            "features" => features::run(),
+            "memory" => memory::own(),
+            "servers" => memory::with_real_servers(words.next().expect("name a file that lists servers")),
+            "kills" => kills::run(),
+            other => panic!("there is no part called {other}"),
+        }
+    }
+}
