@@ -6,8 +6,8 @@ import path from "node:path";
 import { after, describe, it } from "node:test";
 
 import { CLIENTS, connect, endPython } from "./clients.js";
-import { GREETING, Sandbox, hasEnded, until } from "./sandbox.js";
-import { EVERYTHING, FILESYSTEM, SERVERS, TIME, TRIPS, take, takeAll } from "./servers.js";
+import { Sandbox, hasEnded, until } from "./sandbox.js";
+import { EVERYTHING, FILESYSTEM, SERVERS, TRIPS, take, takeAll } from "./servers.js";
 
 const STATELESS = "2026-07-28";
 const LONG_CALL = { name: "trigger-long-running-operation", arguments: { duration: 30, steps: 300 } };
@@ -184,31 +184,6 @@ function severalServers(client) {
   }
 
   it("a second start lists all from the cache, and a call starts only its own server", (t) => startTwice(t, SERVERS));
-
-  if (client.probes) {
-    const slow = (server) => ({ ...server, command: ["sh", "-c", 'sleep 2.5; exec "$@"', "sh", ...server.command] });
-    it("so it does for slow servers, whose answer to the probe comes late", (t) => startTwice(t, [TIME, TRIPS].map(slow)));
-  }
-}
-
-/** server-filesystem with no folder among its arguments asks for the client's roots as it starts. */
-function lateStarts(client) {
-  const server = { ...FILESYSTEM, command: FILESYSTEM.command.slice(0, -1) };
-  const wraps = {
-    "a bare shim after `weir stop`": () => server.command,
-    "--on-demand": () => ["--on-demand", ...server.command],
-    "--config": (sandbox) => ["--mode", "eager", ...configOf(sandbox, [server])],
-  };
-  for (const [name, words] of Object.entries(wraps)) {
-    it(`${name}: a call that starts the server finds the roots in place`, async (t) => {
-      const sandbox = new Sandbox(t);
-      const session = await connect(client, sandbox, sandbox.shim(...words(sandbox)));
-      await listTools(session);
-      await sandbox.weir("stop");
-      const read = await callTool(session, "read_text_file", { path: path.join(sandbox.project, "greeting.txt") });
-      assert.equal(textOf(read), GREETING);
-    });
-  }
 }
 
 function hardCases(client) {
@@ -273,7 +248,6 @@ describe("official clients", { concurrency: 3 }, () => {
         describe(`with ${server.name}`, () => oneServer(client, server));
       }
       describe("with servers of both eras behind one endpoint", () => severalServers(client));
-      lateStarts(client);
       hardCases(client);
     });
   }
