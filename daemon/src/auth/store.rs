@@ -91,7 +91,8 @@ impl Locked {
         let bytes = serde_json::to_vec_pretty(record)?;
         tokio::task::spawn_blocking(move || {
             let Self { path, _lock } = self;
-            files::write_private(&path, &bytes).with_context(|| format!("cannot save {}", path.display()))
+            files::write_private_durable(&path, &bytes)
+                .with_context(|| format!("cannot save {}", path.display()))
         })
         .await?
     }
@@ -112,4 +113,18 @@ pub fn all(folder: &Path) -> Vec<Record> {
         paths.filter_map(|path| serde_json::from_str(&files::read_text(&path).ok()?).ok()).collect();
     records.sort_by(|a, b| (&a.url, &a.account).cmp(&(&b.url, &b.account)));
     records
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A sign-in is found by this name, so it must be the same in every release.
+    #[test]
+    fn each_spelling_of_a_url_leads_to_one_lasting_file() {
+        for url in ["https://example.com/mcp", "HTTPS://Example.com:443/mcp/"] {
+            let store = Store::new(Path::new(""), &url.parse().unwrap(), Some("work"));
+            assert_eq!(store.path(), Path::new("96963111b9f7041fda982bb2eae9d774.json"));
+        }
+    }
 }

@@ -84,13 +84,11 @@ impl Client {
                 continue;
             };
             match routes.open(id.clone(), message, response.clone(), can_stream) {
-                Some(request) => {
+                Ok(request) => {
                     exchange.keys.extend(request.id());
                     self.send(request);
                 }
-                None => {
-                    response.send(Message::error(&id, mcp::code::INVALID_REQUEST, "this id is still in use"))
-                }
+                Err(reason) => response.send(Message::error(&id, mcp::code::INVALID_REQUEST, &reason)),
             }
         }
         if self.ended.is_cancelled() {

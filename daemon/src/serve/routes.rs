@@ -3,7 +3,6 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use futures_util::FutureExt;
 use indexmap::IndexMap;
 use weir_proto::mcp::{self, Era, code, meta};
 use weir_proto::{Id, Kind, Message};
@@ -13,6 +12,7 @@ use crate::router::{on_stream, stream_of};
 
 /// What is kept for a session that has no stream open. The oldest notifications go first.
 const MAX_BACKLOG_BYTES: usize = 1 << 20;
+const MAX_OPEN_REQUESTS: usize = 1000;
 const PROGRESS_TOKEN: [&str; 2] = ["_meta", "progressToken"];
 
 pub struct Routes {
@@ -53,7 +53,7 @@ impl Routes {
         Self { era, requests, progress, push: None, backlog, backlog_bytes: 0, last_id: 0 }
     }
 
-    /// Opens a route and returns the request for the link, or `None` if its id is in use. Stateless
+    /// Opens a route and returns the request for the link, or why it is refused. Stateless
     /// requests know nothing of each other, so each gets an id and a token that were never used before.
     pub fn open(
         &mut self,
@@ -61,7 +61,10 @@ impl Routes {
         mut request: Message,
         response: Sender<Message>,
         can_stream: bool,
-    ) -> Option<Message> {
+    ) -> Result<Message, String> {
+        if self.requests.len() >= MAX_OPEN_REQUESTS {
+            return Err(format!("this client has {MAX_OPEN_REQUESTS} requests open already"));
+        }
         let token = request.get(&PROGRESS_TOKEN).filter(|token| *token != "null").map(Id::parse);
         let wants_logs = request.get(&["_meta", meta::LOG_LEVEL]).is_some();
         let mut key = id.clone();
@@ -73,7 +76,7 @@ impl Routes {
                 request = request.with(&PROGRESS_TOKEN, &key.to_string()).with_origin(request.origin());
             }
         } else if self.requests.contains_key(&key) {
-            return None;
+            return Err("this id is still in use".to_owned());
         }
         let route = Route { id, token, response, can_stream, wants_logs };
         self.progress.extend(self.link_token(&key, &route).map(|token| (token, key.clone())));
@@ -81,7 +84,7 @@ impl Routes {
             self.flush(&route.response);
         }
         self.requests.insert(key, route);
-        Some(request)
+        Ok(request)
     }
 
     /// A newer GET stream ends the older, which the client has most likely lost.
@@ -162,10 +165,10 @@ impl Routes {
     }
 
     fn route_in_session(&mut self, message: Message) -> Routed {
-        let push = self.push.as_ref().filter(|push| is_read(push));
+        let push = self.push.as_ref().filter(|push| !push.is_closed());
         let mut responses =
             self.requests.values().rev().filter(|route| route.can_stream).map(|route| &route.response);
-        let newest = responses.find(|response| is_read(response));
+        let newest = responses.find(|response| !response.is_closed());
         // What a call may have caused goes on a call's stream, so that it arrives before the reply.
         let is_news =
             message.method().ends_with("/list_changed") || message.method() == mcp::RESOURCE_UPDATED;
@@ -229,9 +232,4 @@ impl Route {
     fn fail(&self, reason: &str) {
         self.response.send(Message::error(&self.id, code::INTERNAL_ERROR, reason));
     }
-}
-
-/// Whether the client is still connected to a response.
-fn is_read(stream: &Sender<Message>) -> bool {
-    stream.closed().now_or_never().is_none()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use weir_proto::mcp::{self, Era};
-use weir_proto::{Kind, Message};
+use weir_proto::{Kind, Message, json};
 
 use super::clients::{Client, Key};
 use super::endpoint::Visit;
@@ -13,12 +13,20 @@ use super::respond::{self, Refusal};
 use crate::random;
 use crate::upstream::http::mirror::SESSION;
 
+const MAX_BATCH: usize = 1000;
+
 pub async fn post(visit: &Visit<'_>, message: Message) -> Result<Response, Refusal> {
     if message.kind() == Kind::Request && message.method() == mcp::INITIALIZE {
         return initialize(visit, message).await;
     }
     let client = find(visit)?;
     let is_batch = message.kind() == Kind::Batch;
+    if is_batch && json::items(message.text()).is_some_and(|members| members.len() > MAX_BATCH) {
+        return Err(Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            &format!("a batch holds at most {MAX_BATCH} messages"),
+        ));
+    }
     let messages = if is_batch { message.members() } else { vec![message] };
     let is_valid =
         |message: &Message| message.is_reply() || !matches!(&*message.method(), "" | mcp::INITIALIZE);

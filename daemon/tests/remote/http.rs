@@ -204,7 +204,7 @@ pub fn answer(request: &Request) -> Value {
             "capabilities": {"tools": {}},
             "serverInfo": {"name": "mock", "version": "1"},
         }),
-        "tools/list" => json!({"tools": []}),
+        "tools/list" => json!({"tools": [{"name": "t", "inputSchema": {"type": "object"}}]}),
         "tools/call" => json!({"content": [], "echo": request.json["params"]["arguments"]}),
         _ => json!({}),
     })

@@ -50,6 +50,7 @@ async fn a_batch_gets_all_its_replies() {
     let session = host.session(ALICE).await;
     let batch = json!([call("echo", json!({})), request(2, "ping", json!({}))]);
     assert_eq!(messages(session.post(&batch).await).count().await, 2);
+    assert_eq!(session.post(&json!(vec![&batch[1]; 1001])).await.status(), 413);
     assert_eq!(session.with("accept", "application/json").ask(&batch).await.as_array().unwrap().len(), 2);
 }
 

@@ -56,7 +56,6 @@ async fn a_subscription_hears_under_its_own_id_whatever_the_servers_era() {
     for era in ["modern", "legacy"] {
         let host = Host::with_server(&["--era", era], &[]);
         let visitor = host.visitor(ALICE);
-        visitor.ask(&request(1, "resources/list", json!({}))).await;
         let listen = request(
             "mine",
             "subscriptions/listen",

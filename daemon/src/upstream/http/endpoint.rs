@@ -224,7 +224,7 @@ impl Endpoint {
             (None, None) if !self.keys.secrets.is_empty() || self.account.is_none() => {
                 " Check the credentials in the server's configuration.".to_owned()
             }
-            (None, None) if refusal.challenge.is_none() => {
+            (None, None) if refusal.challenge.as_ref().is_none_or(|it| it.resource_metadata.is_none()) => {
                 " If the server takes a key, pass it with --bearer-env or --header.".to_owned()
             }
             (None, None) => String::new(),

@@ -7,6 +7,7 @@ use url::Url;
 
 use super::Remote;
 use super::network::is_loopback;
+use crate::config::expand;
 use crate::launch::Context;
 
 /// The variables that are sent unasked, in order of preference.
@@ -58,6 +59,7 @@ impl Keys {
         let name = HeaderName::try_from(name.trim()).ok().context(FORM)?;
         ensure!(!RESERVED.contains(&name.as_str()), "Weir sets the header {name} itself; remove it");
         let value = expand(value.trim(), context).with_context(|| format!("in the header {name}"))?;
+        let value = value.trim();
         // What follows a scheme such as `Bearer` may also be echoed alone.
         let token = value.rsplit(' ').next().unwrap_or_default();
         let is_credential = ["auth", "key", "token", "secret", "cookie", "pass"]
@@ -67,7 +69,7 @@ impl Keys {
             self.secrets.push(token.to_owned());
         }
         let value =
-            sensitive(&value).with_context(|| format!("the header {name} holds a control character"))?;
+            sensitive(value).with_context(|| format!("the header {name} holds a control character"))?;
         self.headers.append(name, value);
         Ok(())
     }
@@ -125,23 +127,6 @@ fn is_meant_for(variable: &str, url: &Url) -> bool {
         "CONTEXT7_API_KEY" => is_context7 || is_loopback(url),
         _ => is_loopback(url),
     }
-}
-
-/// Fills in `${VAR}`, `${env:VAR}` and `${VAR:-default}`, which not every client expands.
-fn expand(mut text: &str, context: &Context) -> anyhow::Result<String> {
-    let mut expanded = String::new();
-    while let Some((before, after)) = text.split_once("${")
-        && let Some((placeholder, rest)) = after.split_once('}')
-    {
-        let name = placeholder.strip_prefix("env:").unwrap_or(placeholder);
-        let (name, default) = name.split_once(":-").map_or((name, None), |(name, value)| (name, Some(value)));
-        let value = context.var(name).or(default);
-        let value =
-            value.with_context(|| format!("${{{name}}} has no value; add it to the server's `env`"))?;
-        expanded.extend([before, value.trim()]);
-        text = rest;
-    }
-    Ok(expanded + text)
 }
 
 #[cfg(test)]

@@ -215,7 +215,7 @@ impl Conversation {
             return self.read_events(response, Some(call), cursor).await;
         }
         let (status, opened) = (response.status(), Instant::now());
-        let (mut documents, mut found) = (Documents::new(response), "nothing".to_owned());
+        let (mut documents, mut found) = (Documents::new(response), None);
         let failure = loop {
             self.pending.events.room().await;
             match documents.next().await {
@@ -224,13 +224,11 @@ impl Conversation {
                     return Ok(());
                 }
                 Ok(Some(message)) if message.kind() == Kind::Notification => {}
-                Ok(Some(message)) => {
-                    found = self
-                        .endpoint
-                        .quote(&message.text()[..message.text().floor_char_boundary(QUOTED_BYTES)]);
-                }
+                Ok(Some(message)) => found = Some(message),
                 Ok(None) => {
-                    break Failure::Unknown(format!("in place of a reply, HTTP {status} brought {found}"));
+                    let text = found.as_ref().map_or("nothing", Message::text);
+                    let text = self.endpoint.quote(&text[..text.floor_char_boundary(QUOTED_BYTES)]);
+                    break Failure::Unknown(format!("in place of a reply, HTTP {status} brought {text}"));
                 }
                 Err(broken) => break broken.into(),
             }
