@@ -106,7 +106,7 @@ fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
 
 fn resident_megabytes(pids: impl IntoIterator<Item = u32>) -> f64 {
     let pids: Vec<Pid> = pids.into_iter().map(Pid::from_u32).collect();
-    let mut system = System::new();
+    let mut system = System::new().unwrap();
     system.refresh_processes(ProcessesToUpdate::Some(&pids), false);
     pids.iter().map(|pid| system.process(*pid).unwrap().memory() as f64 / 1e6).sum()
 }
