@@ -20,19 +20,24 @@ pub mod ledger;
 pub mod log;
 pub mod mask;
 pub mod processes;
+mod proxy;
 pub mod queue;
 pub mod random;
 pub mod registry;
 pub mod router;
 pub mod script;
 pub mod serve;
+mod service;
 pub mod services;
 pub mod settings;
+mod setup;
 mod stage;
 pub mod ui;
 pub mod upstream;
 pub mod view;
 pub mod wire;
+
+pub use proxy::Proxy;
 
 /// Picks the cryptography that TLS uses, unless the program that embeds Weir already has.
 #[expect(

@@ -104,7 +104,7 @@ impl Settings {
         };
         // The parser's own rendering quotes the line, which may hold a secret.
         toml_edit::de::from_str(&text).map_err(|error| {
-            let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+            let line = files::line_at(&text, error.span().map_or(0, |span| span.start));
             anyhow::anyhow!(
                 "{}:{line}: {}. Correct or remove that line.",
                 path.display(),

@@ -14,12 +14,12 @@ const PARAMETERS: [&str; 8] =
     ["account", "region", "format", "status", "owner", "category", "period", "sort"];
 
 fn tool(n: usize) -> Value {
-    let (verb, thing, count) = (VERBS[n % 7], THINGS[n % 9], 3 + n % 6);
+    let (verb, thing, count) = (VERBS[n % 7], THINGS[n % 9], 3 + (n + 4) % 6);
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for at in 0..count {
         let name = PARAMETERS[(n + at) % 8];
         let description = format!(
-            "The {name} that applies to this {thing}. It decides which records the operation reads or changes, and is checked before anything else is done."
+            "The {name} that applies to this {thing}. It decides which records the operation reads or changes, and is checked beforehand."
         );
         let mut property = json!({"type": "string", "description": description});
         if (n + at).is_multiple_of(2) {

@@ -22,6 +22,8 @@ use crate::ledger::counted_part;
 use crate::router::reason_of;
 use crate::script::Script;
 use crate::services::Services;
+use crate::view::arguments::{self, Checked, Schema};
+use crate::view::signature;
 
 pub fn routes() -> OpenApiRouter<Arc<Services>> {
     let routes =
@@ -146,14 +148,33 @@ async fn call(
     Ok(Json(call_tool(&mut script, &tool, arguments).await?))
 }
 
-/// `arguments` is the text of a JSON object.
+/// `arguments` is the text of a JSON object. Its values are given the types that the tool's schema wants.
 pub async fn call_tool(script: &mut Script, tool: &str, arguments: &str) -> Result<Box<RawValue>, ApiError> {
+    let refuse = |reason| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, reason);
+    let list = script.result(mcp::TOOLS_LIST, "{}").await.map_err(bad_gateway)?;
+    let definition = ListKind::Tools
+        .items(&list)
+        .into_iter()
+        .find(|listed| json::get_str(listed, &["name"]).is_some_and(|name| name == tool));
+    let definition = definition.ok_or_else(|| {
+        refuse(format!("the server has no tool {tool:?}. `weir tools SERVER` lists those it has."))
+    })?;
+    let schema = Schema::new(json::get(definition, &["inputSchema"]).unwrap_or("{}"));
+    let arguments = match arguments::check(&schema, arguments) {
+        Checked::Fits => arguments.to_owned(),
+        Checked::FitsAs(mended) => mended,
+        Checked::Misfit(faults) => {
+            return Err(refuse(format!(
+                "{}. It takes: {}",
+                faults.join("; "),
+                signature::of_tool(tool, &schema)
+            )));
+        }
+    };
     let params = format!(r#"{{"name":{},"arguments":{arguments}}}"#, json::encode(tool));
     let reply = script.request(mcp::TOOLS_CALL, &params).await.map_err(bad_gateway)?;
     match (reply.kind(), reply.get(&["code"])) {
-        (Kind::Error, Some("-32602")) => {
-            Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, reason_of(&reply)))
-        }
+        (Kind::Error, Some("-32602")) => Err(refuse(reason_of(&reply))),
         (Kind::Error, _) => Err(ApiError::new(StatusCode::BAD_GATEWAY, reason_of(&reply))),
         _ => Ok(RawValue::from_string(reply.body().to_owned()).map_err(anyhow::Error::from)?),
     }

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -29,6 +29,23 @@ pub fn line(text: impl Display) {
 pub fn raw(bytes: &[u8]) {
     let mut stdout = io::stdout().lock();
     settle(stdout.write_all(bytes).and_then(|()| stdout.flush()));
+}
+
+/// Prints a server's text as a line: exactly for a pipe, and made harmless for a terminal.
+pub fn data(text: &str) {
+    let text = if io::stdout().is_terminal() { printable_lines(text).into() } else { Cow::from(text) };
+    raw(text.as_bytes());
+    raw(if text.ends_with('\n') { b"" } else { b"\n" });
+}
+
+/// A line of a unified diff, in its colour.
+pub fn diff_line(line: &str) -> String {
+    let style = match line.chars().next() {
+        Some('+') => GOOD,
+        Some('-') => BAD,
+        _ => DIM,
+    };
+    styled(style, printable_lines(line))
 }
 
 pub fn json(value: &impl Serialize) {

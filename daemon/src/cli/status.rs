@@ -10,7 +10,7 @@ use crate::api::client::Client;
 use crate::api::status::{ServerState, ServerStatus, Status};
 
 /// As for a service that is not running.
-const NOT_RUNNING: u8 = 3;
+pub(super) const NOT_RUNNING: u8 = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 3 where no daemon is running.")]

@@ -3,11 +3,12 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use weir_proto::{Home, json};
+use weir_proto::{Home, json, mcp};
 
+use super::call::{or_configured, tools_route, whereabouts};
 use super::output::{self, BAD, BOLD, DIM, GOOD, WARNING, printable, styled};
 use crate::api::client::{Client, escaped};
-use crate::api::tools::ToolInfo;
+use crate::api::tools::{ToolInfo, priced};
 use crate::catalog::changes::ToolChange;
 use crate::view::one_line;
 
@@ -39,10 +40,15 @@ pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let here = escaped(&std::env::current_dir()?.to_string_lossy());
-    let route = server
-        .map_or_else(|| "/v1/tools".to_owned(), |name| format!("/v1/servers/{name}/tools?directory={here}"));
-    let tools: Vec<ToolInfo> = output::with_progress("Counting tokens", client.get(&route)).await?;
+    let listing = async {
+        let Some(name) = &args.server else { return client.get("/v1/tools").await };
+        let asked = client.get(&format!("{}?{}", tools_route(name), whereabouts()?)).await;
+        or_configured(asked, name, home, async |services, script| {
+            priced(services, name, &script.result(mcp::TOOLS_LIST, "{}").await?).await
+        })
+        .await
+    };
+    let tools: Vec<ToolInfo> = output::with_progress("Listing the tools", listing).await?;
     match &tools[..] {
         _ if args.json => output::json(&tools),
         [] => {
@@ -79,15 +85,6 @@ fn show_change(change: &ToolChange) {
     difference.removed.iter().for_each(|name| output::line(styled(BAD, format!("  - {}", printable(name)))));
     for tool in &difference.changed {
         output::line(styled(WARNING, format!("  ~ {}", printable(&tool.name))));
-        for line in tool.diff.lines() {
-            let style = if line.starts_with('+') {
-                GOOD
-            } else if line.starts_with('-') {
-                BAD
-            } else {
-                DIM
-            };
-            output::line(format!("      {}", styled(style, printable(line))));
-        }
+        tool.diff.lines().for_each(|line| output::line(format!("      {}", output::diff_line(line))));
     }
 }

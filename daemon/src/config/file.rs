@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::{Args, FromArgMatches};
+use jsonc_parser::ParseOptions;
 use jsonc_parser::ast::{Object, Value};
 use jsonc_parser::common::Ranged;
 
@@ -15,6 +16,20 @@ use crate::launch::Context;
 
 /// Claude Code keeps its whole state in the file that lists its servers.
 const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// JSON as editors save it. Anything looser is more likely a mistake than a style.
+pub const JSONC: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_loose_object_property_names: false,
+    allow_trailing_commas: true,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
 
 const TOP_KEYS: [&str; 3] = ["servers", "mcpServers", "cacheDir"];
 const SERVER_KEYS: [&str; 13] = [
@@ -50,10 +65,9 @@ pub(super) fn read(path: &Path, context: &Context) -> Result<Config> {
         path.display()
     );
     let text = files::read_text(path).with_context(cannot_read)?;
-    let parsed =
-        jsonc_parser::parse_to_ast(&text, &Default::default(), &Default::default()).map_err(|error| {
-            anyhow!("{}:{}: not valid JSON: {}", path.display(), error.line_display(), error.kind())
-        })?;
+    let parsed = jsonc_parser::parse_to_ast(&text, &Default::default(), &JSONC).map_err(|error| {
+        anyhow!("{}:{}: not valid JSON: {}", path.display(), error.line_display(), error.kind())
+    })?;
     let root = parsed.value.with_context(|| format!("{} is empty. List servers in it.", path.display()))?;
     let root = Field { file: (path, &text), key: "the top level".to_owned(), value: &root };
     let mut reader = Reader { context, config: Config::default(), definitions: definitions() };
@@ -75,7 +89,7 @@ struct Field<'a> {
 
 impl<'a> Field<'a> {
     fn place(&self) -> String {
-        let line = self.file.1[..self.value.start()].matches('\n').count() + 1;
+        let line = files::line_at(self.file.1, self.value.start());
         format!("{}:{line}: {}", self.file.0.display(), self.key)
     }
 

@@ -15,6 +15,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::Parser;
 use globset::{Glob, GlobSet};
 
+pub use self::file::JSONC;
 pub use self::options::{Mode, Options, Share, ShimArgs, ShortenLimits};
 pub use self::placeholders::expand;
 use crate::identity::Identity;
@@ -177,12 +178,12 @@ impl Plan {
         !self.has_view() && !self.is_managed(server) && matches!(server.launch.target, Target::Command { .. })
     }
 
-    /// A plan for a script's use of one known server: all its tools, in full, started only if need be.
+    /// A plan for a script's use of one known server: all its tools, in full, from a live process.
     pub fn for_script(server: &ServerPlan) -> Self {
         let offer = Offer { mode: Mode::Eager, compress: Some(false), ..server.offer.clone() };
         Self {
             name: server.launch.name.clone(),
-            servers: vec![ServerPlan { offer, on_demand: true, ..server.clone() }],
+            servers: vec![ServerPlan { offer, on_demand: false, ..server.clone() }],
             merged: true,
             standalone: false,
             context: server.launch.context.clone(),
@@ -201,7 +202,12 @@ impl Entry {
             context.cwd.push(cwd);
         }
         let target = if let Some(url) = &self.url {
-            Target::Remote(Box::new(Remote::new(url, options.remote.clone(), &context)?))
+            let mut remote = options.remote.clone();
+            for pair in &options.header_env {
+                let (header, variable) = pair.split_once('=').context("--header-env takes NAME=VAR")?;
+                remote.header.push(format!("{header}: ${{{variable}}}"));
+            }
+            Target::Remote(Box::new(Remote::new(url, remote, &context)?))
         } else {
             let (program, args) = self.command.split_first().context("it has no command")?;
             Target::Command { program: program.clone(), args: args.to_vec() }

@@ -84,6 +84,9 @@ pub struct Options {
     pub standalone: bool,
     #[command(flatten, next_help_heading = "Remote servers")]
     pub remote: RemoteOptions,
+    /// Send the header NAME with the value of the variable VAR
+    #[arg(long, value_name = "NAME=VAR", help_heading = "Remote servers")]
+    pub header_env: Vec<String>,
     /// Only a config file sets these.
     #[arg(skip)]
     pub limits: Option<ShortenLimits>,
@@ -142,6 +145,8 @@ impl Options {
     pub fn over(self, base: &Self) -> Self {
         let compress = self.compress_choice().or(base.compress_choice());
         let on_demand = self.on_demand_choice().or(base.on_demand_choice());
+        // Credentials are never mixed: a server that has any of its own gets none of the others.
+        let has_credentials = self.remote != RemoteOptions::default() || !self.header_env.is_empty();
         Self {
             name: self.name.or_else(|| base.name.clone()),
             mode: self.mode.or(base.mode),
@@ -154,7 +159,8 @@ impl Options {
             no_on_demand: on_demand == Some(false),
             share: self.share.or(base.share),
             standalone: self.standalone || base.standalone,
-            remote: if self.remote == RemoteOptions::default() { base.remote.clone() } else { self.remote },
+            remote: if has_credentials { self.remote } else { base.remote.clone() },
+            header_env: if has_credentials { self.header_env } else { base.header_env.clone() },
             limits: self.limits.or(base.limits),
         }
     }

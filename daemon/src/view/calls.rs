@@ -143,7 +143,7 @@ fn judge_helper<'a>(toolset: &'a Toolset, helper: Helper, asked: &str) -> Verdic
             let inner = arguments::decoded(
                 json::get(asked, &["arguments"]).filter(|inner| *inner != "null").unwrap_or("{}"),
             );
-            match check(tool, arguments::check(tool, &inner)) {
+            match check(tool, arguments::check(tool.schema(), &inner)) {
                 Verdict::Forward(tool, None) => Verdict::Forward(tool, Some(inner.into_owned())),
                 verdict => verdict,
             }

@@ -49,11 +49,9 @@ impl Helper {
     pub fn definition(self, toolset: &Toolset) -> String {
         const CALL: &str = r#""name":{"type":"string"},"arguments":{"type":"object"}"#;
         let (description, properties, required): (Cow<str>, _, _) = match self {
-            Self::Describe => (
-                "Get a tool's full schema. Its arguments (required ones shown) go in args".into(),
-                r#""name":{"type":"string"}"#,
-                "name",
-            ),
+            Self::Describe => {
+                ("Get a tool's full schema, to fill its args".into(), r#""name":{"type":"string"}"#, "name")
+            }
             Self::Find => (
                 format!("Get tools' arguments, by name or need. {}", names(toolset)).into(),
                 r#""query":{"type":"string"},"limit":{"type":"integer"}"#,

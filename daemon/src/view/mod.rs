@@ -4,12 +4,12 @@
 //! The list depends only on the servers' lists, so it is byte-stable while they are. No schema is ever
 //! revealed by changing it.
 
-mod arguments;
+pub mod arguments;
 mod calls;
 mod helpers;
 pub mod results;
 pub mod search;
-mod signature;
+pub mod signature;
 mod stub;
 mod toolset;
 
@@ -73,9 +73,11 @@ impl View {
     }
 
     fn meet_client(&mut self, request: &Message) {
+        let client = Introduction::of(request).unwrap_or_else(Introduction::weir);
         // Codex's scripts read whole results, and only what they print reaches the model.
-        let reads_whole_results =
-            Introduction::of(request).is_some_and(|client| client.name().starts_with("codex"));
+        let reads_whole_results = client.name().starts_with("codex");
+        let shows_interfaces =
+            json::get(&client.capabilities, &["extensions", "io.modelcontextprotocol/ui"]).is_some();
         let view = |server: &crate::config::ServerPlan| ServerView {
             name: server.launch.name.clone(),
             shortens: server
@@ -83,6 +85,7 @@ impl View {
                 .compress
                 .unwrap_or(server.offer.mode != Mode::Eager && !reads_whole_results),
             offer: server.offer.clone(),
+            shows_interfaces,
         };
         self.servers = Some(self.plan.servers.iter().map(view).collect());
     }

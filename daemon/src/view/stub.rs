@@ -1,5 +1,7 @@
 //! A tool's stub: its real name and annotations, one line, and one open object for its arguments.
 
+use std::ops::RangeInclusive;
+
 use weir_proto::json::{self, Object};
 
 use crate::config::Mode;
@@ -10,7 +12,9 @@ use crate::ledger::counted_part;
 const OPEN_ARGUMENTS: &str = r#"{"type":"object","properties":{"args":{"type":"object"}}}"#;
 
 /// The width of a stub's line. A character of Chinese or Japanese counts as three.
-const LINE_BYTES: usize = 64;
+const LINE_BYTES: RangeInclusive<usize> = 40..=64;
+/// The line and the required names together. Many names say much of a tool, so the line yields to them.
+const DESCRIPTION_BYTES: usize = 80;
 
 /// Words that say nothing at the end of a line that was cut.
 const DANGLING: [&str; 20] = [
@@ -19,15 +23,15 @@ const DANGLING: [&str; 20] = [
 ];
 
 pub fn of(definition: &str, mode: Mode) -> Object<'_> {
-    let mut line = one_line(&json::get_str(definition, &["description"]).unwrap_or_default(), LINE_BYTES);
     let required = json::get(definition, &["inputSchema", "required"])
         .and_then(|names| serde_json::from_str::<Vec<String>>(names).ok());
-    if let Some(required) = required.filter(|names| mode == Mode::Lazy && !names.is_empty()) {
-        line = format!("{line} ({})", required.join(", ")).trim_start().to_owned();
-    }
+    let required = required.filter(|names| mode == Mode::Lazy && !names.is_empty());
+    let names = required.map(|names| format!(" ({})", names.join(","))).unwrap_or_default();
+    let room = DESCRIPTION_BYTES.saturating_sub(names.len()).clamp(*LINE_BYTES.start(), *LINE_BYTES.end());
+    let line = one_line(&json::get_str(definition, &["description"]).unwrap_or_default(), room) + &names;
     Object::parse(definition)
         .unwrap_or_default()
-        .with("description", json::encode(&line))
+        .with("description", json::encode(line.trim_start()))
         .with("inputSchema", OPEN_ARGUMENTS)
 }
 

@@ -20,6 +20,8 @@ pub struct ServerView {
     pub name: String,
     pub offer: Offer,
     pub shortens: bool,
+    /// Whether the client can show a tool's user interface.
+    pub shows_interfaces: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +110,7 @@ impl Toolset {
             let origin = origins.next().filter(|(server, _)| *server < servers.len() && servers.len() > 1);
             let (server, real) =
                 origin.map_or_else(|| (0, name.clone()), |(server, real)| (server, real.into()));
-            let ServerView { offer, shortens, .. } = &servers[server];
+            let ServerView { offer, shortens, shows_interfaces, .. } = &servers[server];
             if offer.hides(&[&name, &real]) {
                 hidden.push((server, name, definition.into()));
                 continue;
@@ -120,7 +122,7 @@ impl Toolset {
                     .any(Option::is_some)
             });
             let form = match offer.mode {
-                _ if has_interface || offer.pins(&[&name, &real]) => Form::Whole,
+                _ if (has_interface && *shows_interfaces) || offer.pins(&[&name, &real]) => Form::Whole,
                 Mode::Lazy | Mode::StubOnly if stub::is_worthwhile(definition, offer.mode) => Form::Stub,
                 Mode::Search => Form::Unlisted,
                 _ => Form::Whole,

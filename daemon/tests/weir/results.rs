@@ -115,7 +115,10 @@ fn a_shortened_result_is_text_only_and_no_output_schema_is_listed() {
     plain["outputSchema"] = json!({"type": "object", "additionalProperties": false});
     with_interface["_meta"] = json!({"ui": {"resourceUri": "ui://chart"}});
     let file = home.write("tools.json", json!([plain, with_interface]).to_string());
-    let mut client = home.session(&["--mode", "lazy", server(), "--tools", &file]);
+    let mut client = home
+        .client(&["--mode", "lazy", server(), "--tools", &file])
+        .able_to(json!({"extensions": {"io.modelcontextprotocol/ui": {}}}))
+        .opened();
     let tools = client.tools();
     assert_eq!((tools[0].get("outputSchema"), &tools[1]), (None, &with_interface));
     assert_eq!(text(&client.call("big", json!({"bytes": 50_000}))).len(), 50_000);

@@ -12,7 +12,7 @@ pub mod reaper;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
@@ -44,7 +44,7 @@ pub fn resolve(program: &OsStr, context: &Context) -> io::Result<PathBuf> {
     let path = std::env::join_paths(std::env::split_paths(path).map(|folder| context.cwd.join(folder)))
         .unwrap_or_else(|_| path.to_owned());
     which::which_in(program, Some(path), &context.cwd).map_err(|_| {
-        if std::path::Path::new(program).components().count() > 1 && context.cwd.join(program).exists() {
+        if Path::new(program).components().count() > 1 && context.cwd.join(program).exists() {
             io::Error::new(ErrorKind::PermissionDenied, "it is not an executable file")
         } else {
             io::Error::new(
@@ -59,7 +59,18 @@ pub fn resolve(program: &OsStr, context: &Context) -> io::Result<PathBuf> {
 pub async fn serve(program: &OsStr, args: &[OsString], context: &Context, port: Port) {
     let Port { commands, events } = port;
     let exit = match spawn(program, args, context) {
-        Ok(tree) => supervise(tree, commands, &events).await,
+        Ok(tree) => {
+            let exit = supervise(tree, commands, &events).await;
+            let engine = Path::new(program).file_stem().filter(|name| *name == "docker" || *name == "podman");
+            if let Some(engine) = engine.filter(|_| exit == os::KILLED) {
+                let warning = format!(
+                    "{0} had to be killed, which does not stop its container. Look for it with `{0} ps`, and give `run` the option --init.",
+                    engine.display()
+                );
+                events.send(Event::Error(warning));
+            }
+            exit
+        }
         Err(error) => {
             events.send(Event::Error(format!("cannot start {}: {error}", program.display())));
             // As a shell would report it.

@@ -14,6 +14,9 @@ use super::reaper::{self, Family};
 /// What `execvp` searches where `PATH` is not set.
 pub const DEFAULT_PATH: &str = "/usr/bin:/bin";
 
+/// How a server ends that had to be killed.
+pub const KILLED: Exit = Exit::Signal(libc::SIGKILL);
+
 /// Processes that are not our children cannot be waited for, only looked for.
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 

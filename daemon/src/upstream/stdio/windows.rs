@@ -11,6 +11,9 @@ use windows_sys::Win32::System::Threading::CREATE_NO_WINDOW;
 
 pub const DEFAULT_PATH: &str = "";
 
+/// How a server ends that had to be killed.
+pub const KILLED: Exit = Exit::Code(1);
+
 pub struct Tree {
     child: Box<dyn ChildWrapper>,
     pid: u32,

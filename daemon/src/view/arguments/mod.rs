@@ -26,7 +26,7 @@ pub enum Checked {
 }
 
 /// Checks the arguments of a call by the tool's own name, which may be inside `args` or flat.
-pub fn check_listed(tool: &Tool, asked: &str) -> Checked {
+pub(super) fn check_listed(tool: &Tool, asked: &str) -> Checked {
     let schema = tool.schema();
     let mut outer = Object::parse(asked).unwrap_or_default();
     if !schema.declares(CLIENTS_OWN) {
@@ -35,10 +35,10 @@ pub fn check_listed(tool: &Tool, asked: &str) -> Checked {
     let wrapped = outer.remove("args").filter(|_| tool.form != Form::Unlisted);
     let inner =
         wrapped.as_deref().map(|wrapped| if wrapped == "null" { "{}".into() } else { decoded(wrapped) });
-    let Some(inner_object) = inner.as_deref().and_then(Object::parse) else { return check(tool, asked) };
+    let Some(inner_object) = inner.as_deref().and_then(Object::parse) else { return check(schema, asked) };
     let is_own_name = schema.declares("args");
     if is_own_name && (!outer.is_empty() || tool.form == Form::Whole) {
-        return check(tool, asked);
+        return check(schema, asked);
     }
     // Only a stub invites the wrapper. Even there, a tool's own `args` may be what is meant.
     let names_parameters = inner_object.iter().any(|(key, _)| schema.declares(key));
@@ -49,22 +49,21 @@ pub fn check_listed(tool: &Tool, asked: &str) -> Checked {
     });
     let unwrapped =
         if outer.is_empty() { inner.as_deref().unwrap_or_default().to_owned() } else { joined.to_string() };
-    let as_wrapped = match check(tool, &unwrapped) {
+    let as_wrapped = match check(schema, &unwrapped) {
         Checked::Fits => Checked::FitsAs(unwrapped),
         other => other,
     };
     if !prefers_flat && (!is_own_name || !matches!(as_wrapped, Checked::Misfit(_))) {
         return as_wrapped;
     }
-    match check(tool, asked) {
+    match check(schema, asked) {
         Checked::Misfit(_) => as_wrapped,
         as_flat => as_flat,
     }
 }
 
 /// Checks arguments as the tool would get them, and mends what a client that lacked the schema got wrong.
-pub fn check(tool: &Tool, arguments: &str) -> Checked {
-    let schema = tool.schema();
+pub fn check(schema: &Schema, arguments: &str) -> Checked {
     if !arguments.starts_with('{') {
         return Checked::Misfit(vec!["the arguments must be an object".to_owned()]);
     }
