@@ -1,195 +1,141 @@
 //! Weir beside mcp-remote, against one loopback server that does no work.
 //!
-//! `MCP_REMOTE=path/to/node_modules/.bin/mcp-remote cargo bench --bench remote`
+//! `MCP_REMOTE=/path/to/node_modules/.bin/mcp-remote cargo bench --bench remote`
 
-#![allow(clippy::print_stdout)]
+#![allow(clippy::print_stdout, reason = "the figures are the output")]
 
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/remote/http.rs"]
 mod http;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
 
-use serde_json::{Value, json};
-use sysinfo::{Pid, ProcessesToUpdate, System};
+use mcp_weir::processes::Process;
+use serde_json::json;
+use support::{Client, Scratch, median, shimmed};
 
 const ROUNDS: usize = 5;
 /// The size of a reply's text, and how many calls each round makes.
 const SIZES: [(usize, usize); 3] = [(256, 2000), (64 << 10, 300), (900_000, 30)];
 const CLIENTS: usize = 10;
 
-fn call(size: usize) -> String {
-    request("tools/call", json!({"name": "text", "arguments": {"size": size}}))
+fn server() -> http::Server {
+    let result = |size| json!({"content": [{"type": "text", "text": "word ".repeat(size / 5)}]}).to_string();
+    let results = SIZES.map(|(size, _)| (size, result(size)));
+    http::Server::start(move |request, wire| {
+        let wanted = &request.json["params"]["arguments"]["size"];
+        let Some((_, result)) = results.iter().find(|(size, _)| wanted == size) else {
+            return http::plain(request, wire);
+        };
+        let reply = format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, request.json["id"]);
+        wire.respond(200, &[("content-type", "application/json")], &reply);
+    })
 }
 
-fn request(method: &str, params: Value) -> String {
-    json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()
+/// Makes a call over HTTP, on a connection that stays open. Returns the size of the reply.
+fn post(socket: &mut BufReader<TcpStream>, params: &str) -> usize {
+    let request = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
+    let post = format!("POST /mcp HTTP/1.1\r\ncontent-length: {}\r\n\r\n{request}", request.len());
+    socket.get_mut().write_all(post.as_bytes()).unwrap();
+    let last_header = socket.lines().map(Result::unwrap).take_while(|line| !line.is_empty()).last().unwrap();
+    let mut body = vec![0; last_header.strip_prefix("content-length: ").unwrap().parse().unwrap()];
+    socket.read_exact(&mut body).unwrap();
+    body.len()
 }
 
-trait Peer {
-    /// Sends a request and returns the size of its reply.
-    fn ask(&mut self, request: &str) -> usize;
+/// The median of `times` runs, in seconds. What `work` returns is dropped off the clock.
+fn time<T>(times: usize, mut work: impl FnMut() -> T) -> f64 {
+    let once = |_| {
+        let started = Instant::now();
+        let _kept = work();
+        started.elapsed().as_secs_f64()
+    };
+    median((0..times).map(once).collect())
 }
 
-/// A client that speaks HTTP itself, on one connection.
-struct Direct(BufReader<TcpStream>);
-
-impl Peer for Direct {
-    fn ask(&mut self, request: &str) -> usize {
-        let post = format!("POST /mcp HTTP/1.1\r\ncontent-length: {}\r\n\r\n{request}", request.len());
-        self.0.get_mut().write_all(post.as_bytes()).unwrap();
-        let head = (&mut self.0).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let mut body =
-            vec![0; head.last().unwrap().strip_prefix("content-length: ").unwrap().parse().unwrap()];
-        self.0.read_exact(&mut body).unwrap();
-        body.len()
-    }
+fn megabytes(pid: u32) -> f64 {
+    Process::find(pid).unwrap().resident_bytes as f64 / 1e6
 }
 
-struct Bridge {
-    child: Child,
-    replies: BufReader<ChildStdout>,
-}
-
-impl Bridge {
-    /// Starts the bridge and goes as far as the tool list.
-    fn start(command: &mut Command) -> Self {
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let replies = BufReader::with_capacity(1 << 16, child.stdout.take().unwrap());
-        let mut bridge = Self { child, replies };
-        let info = json!({"name": "bench", "version": "1"});
-        bridge.ask(&request(
-            "initialize",
-            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info}),
-        ));
-        bridge.send(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
-        bridge.ask(&request("tools/list", json!({})));
-        bridge
-    }
-
-    fn send(&mut self, line: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
-    }
-}
-
-impl Peer for Bridge {
-    fn ask(&mut self, request: &str) -> usize {
-        self.send(request);
-        let mut reply = String::new();
-        self.replies.read_line(&mut reply).unwrap();
-        assert!(reply.contains(r#""result""#), "{reply}");
-        reply.len()
-    }
-}
-
-impl Drop for Bridge {
-    fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
-    }
-}
-
-fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
-}
-
-fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
-    let start = Instant::now();
-    let _kept = work();
-    start.elapsed().as_secs_f64()
-}
-
-fn resident_megabytes(pids: impl IntoIterator<Item = u32>) -> f64 {
-    let pids: Vec<Pid> = pids.into_iter().map(Pid::from_u32).collect();
-    let mut system = System::new().unwrap();
-    system.refresh_processes(ProcessesToUpdate::Some(&pids), false);
-    pids.iter().map(|pid| system.process(*pid).unwrap().memory() as f64 / 1e6).sum()
-}
-
-fn weir(home: &Path, args: &[&str]) -> Vec<u8> {
-    Command::new(env!("CARGO_BIN_EXE_weir")).args(args).env("WEIR_HOME", home).output().unwrap().stdout
-}
-
+/// Prints Weir's figure and, if there is one, the peer's.
 fn row(label: &str, figures: &[f64]) {
     let cells: String = figures.iter().map(|figure| format!("{figure:>12.1}")).collect();
     let ratio = figures.get(1).map(|peer| format!("{:>10.3}", figures[0] / peer)).unwrap_or_default();
     println!("{label:<50}{cells}{ratio}");
 }
 
-fn main() {
-    let texts = SIZES.map(|(size, _)| {
-        (size, json!({"content": [{"type": "text", "text": "word ".repeat(size / 5)}]}).to_string())
-    });
-    let server = http::Server::start(move |request, wire| {
-        let Some((_, result)) =
-            texts.iter().find(|(size, _)| request.json["params"]["arguments"]["size"] == *size)
-        else {
-            return http::plain(request, wire);
-        };
-        let reply = format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, request.json["id"]);
-        wire.respond(200, &[("content-type", "application/json")], &reply);
-    });
-    let home = tempfile::tempdir().unwrap();
-    let mut bridges = vec![Command::new(env!("CARGO_BIN_EXE_weir-shim"))];
-    bridges[0].args(["--http", &server.url()]).env("WEIR_HOME", home.path());
-    match std::env::var_os("MCP_REMOTE") {
-        Some(program) => {
-            bridges.push(Command::new(program));
-            bridges[1]
-                .args([&server.url(), "--allow-http", "--silent"])
-                .env("MCP_REMOTE_CONFIG_DIR", home.path());
-        }
-        None => println!("Set MCP_REMOTE to the program from `npm install mcp-remote` to compare with it."),
-    }
-    println!("{:<50}{:>12}{:>12}{:>10}", "", "Weir", "mcp-remote", "ratio");
+fn listed(scratch: &Scratch, words: &[String]) -> Client {
+    let mut client = scratch.client(words);
+    client.tools();
+    client
+}
 
-    let cold = (0..ROUNDS).map(|_| {
-        weir(home.path(), &["stop"]);
-        seconds(|| Bridge::start(&mut bridges[0]))
-    });
-    let cold = median(cold.collect()) * 1e3;
-    let start = |command: &mut Command| {
-        median((0..2 * ROUNDS).map(|_| seconds(|| Bridge::start(command))).collect()) * 1e3
+fn start(scratch: &Scratch, bridges: &[Vec<String>]) {
+    let cold = |_| {
+        scratch.weir(&["stop"]);
+        time(1, || listed(scratch, &bridges[0])) * 1e3
     };
-    let warm: Vec<f64> = bridges.iter_mut().map(start).collect();
-    row("spawn to tool list (ms)", &warm);
-    row("  with the daemon's start (ms)", &[&[cold], &warm[1..]].concat());
+    let cold = median((0..ROUNDS).map(cold).collect());
+    let mut times: Vec<f64> =
+        bridges.iter().map(|words| time(2 * ROUNDS, || listed(scratch, words)) * 1e3).collect();
+    row("spawn to tool list (ms)", &times);
+    times[0] = cold;
+    row("  with the daemon's start", &times);
+}
 
-    let status: Value = serde_json::from_slice(&weir(home.path(), &["status", "--json"])).unwrap();
-    let daemon = status["pid"].as_u64().unwrap() as u32;
-    let idle = resident_megabytes([daemon]);
-    let memory = bridges.iter_mut().enumerate().map(|(index, command)| {
-        let mut clients: Vec<Bridge> = (0..CLIENTS).map(|_| Bridge::start(command)).collect();
-        clients.iter_mut().for_each(|client| _ = client.ask(&call(SIZES[0].0)));
-        let pids = clients.iter().map(|client| client.child.id()).chain((index == 0).then_some(daemon));
-        resident_megabytes(pids) / CLIENTS as f64
-    });
-    let mut memory: Vec<f64> = memory.collect();
-    row(&format!("memory per client, of {CLIENTS}, with the daemon (MB)"), &memory);
-    memory[0] -= idle / CLIENTS as f64;
-    row("  for each further client (MB)", &memory);
+fn memory(scratch: &Scratch, bridges: &[Vec<String>]) {
+    let daemon = scratch.weir(&["status"])["pid"].as_u64().unwrap() as u32;
+    let (idle, mut each) = (megabytes(daemon), Vec::new());
+    for words in bridges {
+        let clients: Vec<Client> = (0..CLIENTS).map(|_| listed(scratch, words)).collect();
+        let pids = clients.iter().map(|client| client.process.id()).chain(each.is_empty().then_some(daemon));
+        each.push(pids.map(megabytes).sum::<f64>() / CLIENTS as f64);
+    }
+    row(&format!("resident per client, {CLIENTS} and the daemon (MB)"), &each);
+    each[0] -= idle / CLIENTS as f64;
+    row("  for each further client", &each);
+}
 
-    let socket = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
-    socket.set_nodelay(true).unwrap();
-    let mut peers: Vec<Box<dyn Peer>> = vec![Box::new(Direct(BufReader::new(socket)))];
-    peers.extend(bridges.iter_mut().map(|command| Box::new(Bridge::start(command)) as Box<dyn Peer>));
+fn calls(scratch: &Scratch, bridges: &[Vec<String>], port: u16) {
+    let mut socket = BufReader::new(TcpStream::connect(("127.0.0.1", port)).unwrap());
+    socket.get_ref().set_nodelay(true).unwrap();
+    let mut clients: Vec<Client> = bridges.iter().map(|words| listed(scratch, words)).collect();
     for (size, calls) in SIZES {
-        let (request, mut rounds) = (call(size), vec![Vec::new(); peers.len()]);
+        let params = json!({"name": "t", "arguments": {"size": size}}).to_string();
+        let (mut direct, mut bridged) = (Vec::new(), vec![Vec::new(); clients.len()]);
         for _ in 0..ROUNDS {
-            for (peer, rounds) in peers.iter_mut().zip(&mut rounds) {
-                let samples = (0..calls).map(|_| seconds(|| assert!(peer.ask(&request) >= size)));
-                rounds.push(median(samples.collect()) * 1e6);
+            direct.push(time(calls, || assert!(post(&mut socket, &params) > size)));
+            for (client, times) in clients.iter_mut().zip(&mut bridged) {
+                times.push(time(calls, || {
+                    client.start("tools/call", &params);
+                    assert!(client.next_line().len() > size + 50);
+                }));
             }
         }
-        let times: Vec<f64> = rounds.into_iter().map(median).collect();
-        let added: Vec<f64> = times[1..].iter().map(|time| time - times[0]).collect();
-        row(&format!("added to a {size} B reply, direct {:.0} (µs)", times[0]), &added);
+        let direct = median(direct) * 1e6;
+        let added: Vec<f64> = bridged.into_iter().map(|times| median(times) * 1e6 - direct).collect();
+        row(&format!("added to a {size} B reply, direct {direct:.0} (µs)"), &added);
     }
-    drop(peers);
-    weir(home.path(), &["stop"]);
+}
+
+fn main() {
+    let (server, scratch) = (server(), Scratch::new());
+    let mut bridges = vec![shimmed(&["--http", &server.url()], &[])];
+    match std::env::var("MCP_REMOTE") {
+        Ok(program) => {
+            let folder = format!("MCP_REMOTE_CONFIG_DIR={}", scratch.path("peer").display());
+            bridges.push(
+                ["env", &folder, &program, &server.url(), "--allow-http", "--silent"].map(Into::into).into(),
+            );
+        }
+        Err(_) => println!("To compare, set MCP_REMOTE to the program that `npm install mcp-remote` brings."),
+    }
+    println!("{:<50}{:>12}{:>12}{:>10}", "", "Weir", "mcp-remote", "ratio");
+    start(&scratch, &bridges);
+    memory(&scratch, &bridges);
+    calls(&scratch, &bridges, server.port);
 }

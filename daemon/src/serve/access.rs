@@ -24,7 +24,7 @@ impl Tokens {
     /// One token on each line; `#` starts a comment. `source` names the text in errors.
     pub fn parse(text: &str, source: &str) -> anyhow::Result<Self> {
         let mut tokens = Vec::new();
-        for (number, line) in (1..).zip(text.lines()) {
+        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
             let Some(token) = words.next() else { continue };
             let is_token = token.len() >= MIN_TOKEN_CHARS

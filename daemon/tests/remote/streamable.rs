@@ -334,3 +334,31 @@ fn a_killed_client_leaves_no_session_behind() {
     drop(window);
     wait_until("the session is deleted", || !server.seen("DELETE").is_empty());
 }
+
+#[test]
+fn a_late_answer_to_the_old_session_is_not_given_to_the_new() {
+    let sessions = AtomicUsize::new(0);
+    let server =
+        Server::start(move |request, wire| match (request.method(), request.header("mcp-session-id")) {
+            ("initialize", _) => {
+                http::open_session(request, wire, &sessions.fetch_add(1, SeqCst).to_string())
+            }
+            ("tools/call", Some("0")) => wire.status(404),
+            ("GET", _) => {
+                wire.events();
+                wire.event(json!({"jsonrpc": "2.0", "id": 0, "method": "elicitation/create"}));
+                wire.hold();
+            }
+            _ => http::plain(request, wire),
+        });
+    let home = Home::new();
+    let mut window = Window::ready(&home, &server, &[]);
+    let old = window.expect("elicitation/create");
+    window.echo(json!({}));
+    let new = window.expect("elicitation/create");
+    window.answer(&old, json!({"action": "accept"}));
+    window.answer(&new, json!({"action": "decline"}));
+    window.finish();
+    let answers: Vec<Value> = server.seen("POST").into_iter().map(|request| request.json).collect();
+    assert_eq!(answers, [json!({"jsonrpc": "2.0", "id": 0, "result": {"action": "decline"}})]);
+}

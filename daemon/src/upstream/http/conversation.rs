@@ -128,7 +128,9 @@ impl Dispatcher {
             }
             // The server may be holding up the handshake for this very reply.
             (Kind::Result | Kind::Error, _) => {
-                self.tasks.spawn(async move { conversation.tell(&message).await });
+                if let Some(reply) = pending.questions.for_server(message) {
+                    self.tasks.spawn(async move { conversation.tell(&reply).await });
+                }
             }
             (Kind::Batch, _) => {
                 let members = message.members().into_iter().filter(|member| member.kind() != Kind::Batch);

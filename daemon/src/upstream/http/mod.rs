@@ -11,6 +11,7 @@ pub(crate) mod keys;
 pub(crate) mod mirror;
 pub(crate) mod network;
 mod pending;
+mod questions;
 mod remote;
 mod session;
 mod sse;

@@ -15,6 +15,9 @@ use url::{Host, Url};
 use crate::launch::Context;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Under the minute after which load balancers close a connection: a call that meets that close has an
+/// unknown outcome.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 /// Variables that name a file of further authorities.
 const CA_FILE_VARIABLES: [&str; 4] =
     ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
@@ -66,6 +69,7 @@ impl Network {
         let mut builder = Client::builder()
             .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
             .http2_adaptive_window(true)
             .no_proxy();

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use weir_proto::mcp::{self, Era};
 use weir_proto::{Id, Kind, Message};
 
+use super::questions::Questions;
 use super::tools::{self, MarkedArguments};
 use crate::log::Direction;
 use crate::queue;
@@ -17,6 +18,7 @@ use crate::upstream::Event;
 pub struct Pending {
     pub events: queue::Sender<Event>,
     pub marked: MarkedArguments,
+    pub questions: Questions,
     /// A list for each id, since a careless client may use one twice.
     waiters: Mutex<HashMap<Id, Vec<Waiter>>>,
     serials: AtomicU64,
@@ -52,7 +54,13 @@ pub type Reply = oneshot::Receiver<Message>;
 
 impl Pending {
     pub fn new(events: queue::Sender<Event>) -> Arc<Self> {
-        Arc::new(Self { events, marked: Default::default(), waiters: Mutex::default(), serials: 0.into() })
+        Arc::new(Self {
+            events,
+            marked: Default::default(),
+            questions: Default::default(),
+            waiters: Mutex::default(),
+            serials: 0.into(),
+        })
     }
 
     /// Registers a request of the client's.
@@ -91,7 +99,9 @@ impl Pending {
     /// that settled `call`.
     pub fn deliver(&self, message: Message, call: Option<&Call>) -> bool {
         match message.kind() {
-            Kind::Request | Kind::Notification => self.events.send(Event::Message(message)),
+            Kind::Request | Kind::Notification => {
+                self.events.send(Event::Message(self.questions.for_client(message)))
+            }
             Kind::Batch => {
                 let members = message.members().into_iter().filter(|member| member.kind() != Kind::Batch);
                 return members.filter(|member| self.deliver(member.clone(), call)).count() > 0;

@@ -169,6 +169,7 @@ impl Conversation {
             self.handshake.lock().unwrap().as_ref().map(|it| (it.params.clone(), it.settings.clone()));
         let (params, settings) = handshake.ok_or(Failure::Unsent("no session is open".to_owned()))?;
         self.info("The server's session has ended; opening a new one");
+        self.pending.questions.start_anew();
         let mut unfinished = Unfinished(Some(self));
         let (call, reply) = self.pending.expect_aside(mcp::INITIALIZE, &params);
         let reply = until_reply(reply, self.open(&call)).await?;
