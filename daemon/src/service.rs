@@ -42,7 +42,7 @@ fn words(words: &[&str]) -> Words {
 
 impl Service {
     pub fn for_this_system(home: &Home) -> Result<Self> {
-        let (weir, _) = lasting_path(std::env::current_exe()?);
+        let (weir, _) = lasting_path(std::env::current_exe()?)?;
         let (user, socket) =
             (std::env::home_dir().context("cannot tell the home folder")?, weir_shim::os::address(home));
         #[cfg(unix)]

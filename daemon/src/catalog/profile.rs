@@ -68,6 +68,10 @@ impl Introduction {
         json::get_str(&self.info, &["name"]).unwrap_or_default().into_owned()
     }
 
+    pub fn is_codex(&self) -> bool {
+        self.name().starts_with("codex")
+    }
+
     pub fn has_capability(&self, name: &str) -> bool {
         json::get(&self.capabilities, &[name]).is_some_and(|capability| capability != "null")
     }

@@ -43,6 +43,8 @@ struct Server {
     log: ServerLog,
     mode: Mode,
     exchanges: Exchanges,
+    /// Its exchanges with a pool or a transport, whose ids are their own.
+    asides: Exchanges,
     looked_up: HashSet<Arc<str>>,
     lists: ListWatcher,
     last_list: Option<Digest>,
@@ -65,6 +67,7 @@ impl Recorder {
             log: log.server(&server.launch.name, &server.launch.backend_cmd()),
             mode: server.offer.mode,
             exchanges: Exchanges::default(),
+            asides: Exchanges::default(),
             looked_up: HashSet::new(),
             lists: ListWatcher::default(),
             last_list: None,
@@ -138,7 +141,8 @@ impl Recorder {
 
     /// Records what a managed or remote server was told, or said, out of the client's sight.
     pub fn aside(&mut self, server: usize, direction: Direction, message: Message, now: Instant) {
-        self.servers[server].log.traffic(traffic(direction, Handling::ServerSide, message, None, now));
+        let exchange = self.servers[server].asides.observe(direction, &message, None, now);
+        self.servers[server].log.traffic(traffic(direction, Handling::ServerSide, message, exchange, now));
     }
 
     /// Records all that leaves the pipeline. `cause` is the server whose message brought it about.

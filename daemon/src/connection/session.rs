@@ -89,7 +89,7 @@ impl Session {
             } else {
                 let (link, port) = Link::pair();
                 upstream::start(&server.launch, &services.remotes, port);
-                (link, None)
+                (if replayed.is_empty() { link } else { upstream::warm_up::guard(link) }, None)
             };
             commands.push(link.commands);
             links.push(Some(link.events));

@@ -50,6 +50,8 @@ impl Daemon {
         let Some(lock) = Lock::win(home, replace || activated.is_some())? else { return Ok(None) };
         let services = Services::for_daemon(home)?;
         let address = weir_shim::os::address(home);
+        // A daemon that was started by hand has put its own socket in the place of the manager's.
+        let activated = activated.filter(|_| weir_shim::os::connect(home).is_ok());
         let listener = activated.map_or_else(|| os::Listener::bind(&address), Ok);
         let listener = listener.with_context(|| format!("cannot listen on {}", address.display()))?;
         Ok(Some(Self { services, listener, lock }))

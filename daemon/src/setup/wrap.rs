@@ -55,7 +55,7 @@ impl Shim {
         let beside =
             std::env::current_exe()?.with_file_name(format!("weir-shim{}", std::env::consts::EXE_SUFFIX));
         anyhow::ensure!(beside.is_file(), "{} is missing. Install it beside weir.", beside.display());
-        let (path, is_on_path) = lasting_path(beside);
+        let (path, is_on_path) = lasting_path(beside)?;
         Ok(Self { path, is_on_path })
     }
 
@@ -78,11 +78,16 @@ impl Shim {
 
 /// The name of a program on `PATH`, if that leads to this very file: unlike a package manager's own folder,
 /// it outlasts an upgrade. Also says whether it does.
-pub fn lasting_path(program: PathBuf) -> (PathBuf, bool) {
+pub fn lasting_path(program: PathBuf) -> anyhow::Result<(PathBuf, bool)> {
+    let is_cached = program.components().any(|part| part.as_os_str() == "_npx");
+    anyhow::ensure!(
+        !is_cached,
+        "this copy of Weir is in npx's cache, which does not last. Run `npm install -g mcp-weir` first."
+    );
     let found = program.file_name().and_then(|name| which::which(name).ok());
-    found
+    Ok(found
         .filter(|found| found.canonicalize().ok() == program.canonicalize().ok())
-        .map_or((program, false), |found| (found, true))
+        .map_or((program, false), |found| (found, true)))
 }
 
 pub fn judge(name: &str, old: &Fields, client: &ClientKind, file: &ConfigFile, shim: &Shim) -> Verdict {

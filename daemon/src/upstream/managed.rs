@@ -167,7 +167,8 @@ impl Managed {
         match action {
             Action::Start(id) => {
                 state.machine.shelf.follow(&self.plan.identity());
-                let (Link { commands, events }, port) = Link::pair();
+                let (link, port) = Link::pair();
+                let Link { commands, events } = super::warm_up::guard(link);
                 state.instances.insert(id, Running { commands, pid: None });
                 tokio::spawn(self.clone().serve_instance(id, events, port));
             }

@@ -4,6 +4,7 @@
 pub mod http;
 pub mod managed;
 pub mod stdio;
+pub mod warm_up;
 
 use std::sync::Arc;
 

@@ -75,7 +75,7 @@ impl View {
     fn meet_client(&mut self, request: &Message) {
         let client = Introduction::of(request).unwrap_or_else(Introduction::weir);
         // Codex's scripts read whole results, and only what they print reaches the model.
-        let reads_whole_results = client.name().starts_with("codex");
+        let reads_whole_results = client.is_codex();
         let shows_interfaces =
             json::get(&client.capabilities, &["extensions", "io.modelcontextprotocol/ui"]).is_some();
         let view = |server: &crate::config::ServerPlan| ServerView {

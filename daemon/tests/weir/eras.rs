@@ -141,6 +141,21 @@ fn a_late_answer_to_the_probe_does_not_leave_the_server_in_the_wrong_era() {
 }
 
 #[test]
+fn a_stateless_server_that_is_slower_than_the_probe_starts_once_and_stays_stateless() {
+    for era in ["modern", "dual"] {
+        let home = Home::new();
+        let file = config(&home, &[member("new", &["--era", era, "--gate", "go.out"])], json!({}));
+        let mut client = home.client(&["--config", &file]).in_era(true);
+        let list = client.start("tools/list", json!({}));
+        wait_until("the probe has been given up", || home.weir_text(&["logs"]).contains("initialize"));
+        home.write("go.out", "");
+        assert!(client.reply(&list)["result"]["tools"].is_array());
+        home.weir_text(&["stop"]);
+        assert_eq!((client.tools().len(), home.starts("new.log").len()), (8, 1));
+    }
+}
+
+#[test]
 fn a_wrap_sends_no_opening_that_its_client_did_not_choose() {
     let home = Home::new();
     for flags in [&["--mode", "lazy"][..], &["--on-demand"], &["--share"]] {

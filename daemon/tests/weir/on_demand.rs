@@ -124,6 +124,23 @@ fn a_real_start_refreshes_the_cache_and_tells_of_a_real_change() {
 }
 
 #[test]
+fn the_call_that_starts_a_server_waits_until_that_has_its_roots() {
+    let home = Home::new();
+    let open =
+        || on_demand(&home, &["--on-initialized", "roots/list"]).able_to(json!({"roots": {}})).opened();
+    open().tools();
+    let mut client = open();
+    let call = client.start_call("echo", json!({}));
+    let question = client.expect("roots/list");
+    client.tools();
+    client.answer(&question, json!({"roots": []}));
+    client.reply(&call);
+    let seen = home.recorded("seen");
+    let place = |key: &str| seen.iter().rposition(|(_, message)| message.to_string().contains(key)).unwrap();
+    assert!(place("\"roots\":[]") < place("tools/call"));
+}
+
+#[test]
 fn a_server_that_dies_is_explained_and_started_again() {
     let home = Home::new();
     let mut client = Client::spawn(

@@ -113,7 +113,10 @@ impl Merge {
         if let Some(reason) = self.members[member].failure() {
             self.actions.push(Action::Failed(member, reason.to_owned()));
         } else {
-            self.patience = self.patience.map(|_| self.now + PATIENCE);
+            // Codex carries on while it waits, but would never hear of a latecomer.
+            if !self.client.as_ref().is_some_and(Introduction::is_codex) {
+                self.patience = self.patience.map(|_| self.now + PATIENCE);
+            }
             if let Some(level) = self.level.clone().filter(|_| self.members[member].can(&["logging"])) {
                 self.request(member, Pending::Upkeep, mcp::SET_LEVEL, level.body());
             }

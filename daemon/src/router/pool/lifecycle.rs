@@ -116,15 +116,14 @@ impl<S: Shelf> Pool<S> {
     pub fn on_server_exit(&mut self, id: InstanceId, how: &str) {
         let Some(instance) = self.instances.get(&id) else { return };
         // Some servers exit on any opening but `initialize`. That is an answer, and the client falls back.
-        let probe = (instance.greeting.era() == Some(Era::Modern) && instance.opening.is_none())
-            .then_some(instance.greeting.profile);
+        let was_probed = instance.greeting.era() == Some(Era::Modern) && instance.opening.is_none();
         let probed_before = instance.phase != Phase::Ready
-            && instance.pending.values().any(|pending| matches!(pending, Pending::StaleProbe(_)));
+            && instance.pending.values().any(|pending| matches!(pending, Pending::StaleProbe(..)));
         if probed_before {
             return self.start_again(id);
         }
         for (greeter, _) in instance.greeters.clone() {
-            self.seats.entry(greeter).and_modify(|seat| seat.refused_probe = probe.or(seat.refused_probe));
+            self.seats.entry(greeter).and_modify(|seat| seat.probe_failed |= was_probed);
         }
         (self.deaths, self.last_death) = (self.deaths.saturating_add(1), Some(self.now));
         self.discard(id, how);
@@ -134,7 +133,7 @@ impl<S: Shelf> Pool<S> {
     pub(super) fn start_again(&mut self, id: InstanceId) {
         let (mut instance, successor) =
             (self.instances.remove(&id).expect("the caller has seen it"), self.fresh_id());
-        instance.pending.retain(|_, pending| !matches!(pending, Pending::Opening | Pending::StaleProbe(_)));
+        instance.pending.retain(|_, pending| !matches!(pending, Pending::Opening | Pending::StaleProbe(..)));
         instance.early_questions.clear();
         self.instances.insert(successor, instance);
         self.seats_of(id).into_iter().for_each(|seat| self.seat(seat).instance = Some(successor));

@@ -78,8 +78,10 @@ struct Greeting {
 struct Seat {
     on_demand: bool,
     greeting: Option<Greeting>,
-    /// The profile under which this client's probe found no stateless server.
-    refused_probe: Option<Profile>,
+    /// The profile of the probe that this client fell back from.
+    probe: Option<Profile>,
+    /// Whether a process, rather than the cache, refused or ignored that probe.
+    probe_failed: bool,
     roots: Roots,
     /// Requests that wait for the client's roots, since those decide which instance it may use.
     held: Vec<Message>,
@@ -157,8 +159,8 @@ enum Phase {
 /// Why a request was sent to an instance.
 enum Pending {
     Opening,
-    /// A probe that its client gave up on, under that client's profile.
-    StaleProbe(Profile),
+    /// A probe that its client gave up on, and whether that client can still go back to being stateless.
+    StaleProbe(Box<Greeting>, bool),
     Call(Call),
     Stream(SeatId, Id),
     Page(ListKind),
@@ -308,7 +310,9 @@ impl<S: Shelf> Pool<S> {
             Some(Pending::Call(call)) => self.finish_call(instance, call, reply),
             Some(Pending::Stream(seat, id)) => self.end_stream(seat, &id, reply),
             Some(Pending::Opening) => self.opened(instance, reply),
-            Some(Pending::StaleProbe(profile)) => self.probe_answered_late(instance, profile, reply),
+            Some(Pending::StaleProbe(probe, can_return)) => {
+                self.probe_answered_late(instance, *probe, can_return, reply)
+            }
             Some(Pending::Page(kind)) => self.add_page(instance, kind, reply),
             Some(Pending::Upkeep) | None => {}
         }

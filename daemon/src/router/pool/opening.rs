@@ -68,7 +68,7 @@ impl<S: Shelf> Pool<S> {
         self.seat(seat).roots =
             if self.policy.shared && is_legacy && has_roots { Roots::Unasked } else { Roots::None };
         if let Some(probe) = earlier.filter(|earlier| is_legacy && earlier.era() == Some(Era::Modern)) {
-            self.fall_back(seat, probe.profile, greeting);
+            self.fall_back(seat, probe, greeting, request.origin() == Origin::Weir);
         }
         self.stop_unused();
         self.release_held(seat);
@@ -80,16 +80,17 @@ impl<S: Shelf> Pool<S> {
     }
 
     /// The client has given up on its probe. The process that was probed is opened the old way, as the
-    /// client would have done, which spares a second start.
-    fn fall_back(&mut self, seat: SeatId, probe: Profile, greeting: Greeting) {
+    /// client would have done, which spares a second start. Weir's own bridge `can_return` to the probe.
+    fn fall_back(&mut self, seat: SeatId, probe: Greeting, greeting: Greeting, can_return: bool) {
+        self.seat(seat).probe = Some(probe.profile);
         let probed = self
             .instances
             .iter()
-            .find(|(_, instance)| instance.greeting.profile == probe && instance.retired.is_none());
+            .find(|(_, instance)| instance.greeting.profile == probe.profile && instance.retired.is_none());
         let Some((&id, probed)) = probed.filter(|(_, probed)| probed.opening.is_none()) else { return };
         let is_needed = self.instances.values().all(|other| other.greeting.profile != greeting.profile);
         let is_unused = !probed.is_used && probed.queue.is_empty() && probed.fetches.is_empty();
-        self.seat(seat).refused_probe = Some(probe);
+        self.seat(seat).probe_failed = true;
         for (greeter, request) in std::mem::take(&mut self.instance(id).greeters) {
             self.tell(greeter, Message::error_object(&request, NOT_STATELESS));
         }
@@ -99,7 +100,7 @@ impl<S: Shelf> Pool<S> {
         self.seats_of(id).into_iter().for_each(|other| self.unbind(other));
         let instance = self.instance(id);
         for pending in instance.pending.values_mut().filter(|pending| matches!(pending, Pending::Opening)) {
-            *pending = Pending::StaleProbe(probe);
+            *pending = Pending::StaleProbe(Box::new(probe.clone()), can_return);
         }
         (instance.greeting, instance.roots) = (greeting, None);
         instance.served.clear();
@@ -108,18 +109,45 @@ impl<S: Shelf> Pool<S> {
         }
     }
 
-    /// The server was stateless after all, only slow. It may now refuse `initialize`, so it starts again.
-    pub(super) fn probe_answered_late(&mut self, id: InstanceId, profile: Profile, reply: &Message) {
+    /// The server was stateless after all, only slow, and may now refuse `initialize`. Either the client
+    /// goes back to the probe, or the server starts again.
+    pub(super) fn probe_answered_late(
+        &mut self,
+        id: InstanceId,
+        probe: Greeting,
+        can_return: bool,
+        reply: &Message,
+    ) {
         if reply.kind() == Kind::Error {
             return;
         }
-        self.shelf.save(profile, Part::Opening, Answer::new(Part::Opening, reply.body(), false));
-        self.seats
-            .values_mut()
-            .for_each(|seat| _ = seat.refused_probe.take_if(|refused| *refused == profile));
-        if self.instances[&id].phase != Phase::Ready {
-            self.start_again(id);
+        self.seats.values_mut().for_each(|seat| seat.probe_failed &= seat.probe != Some(probe.profile));
+        let instance = &self.instances[&id];
+        let fell_back = |(seat, _): &(SeatId, Id)| {
+            self.seats[seat].probe == Some(probe.profile) && self.seats[seat].held.is_empty()
+        };
+        let is_free = !instance.is_used && instance.queue.is_empty() && !instance.greeters.is_empty();
+        if !(can_return && is_free && instance.greeters.iter().all(fell_back)) {
+            self.shelf.save(probe.profile, Part::Opening, Answer::new(Part::Opening, reply.body(), false));
+            if self.instances[&id].phase != Phase::Ready {
+                self.start_again(id);
+            }
+            return;
         }
+        self.seats_of(id).into_iter().for_each(|seat| self.unbind(seat));
+        for (seat, request) in std::mem::take(&mut self.instance(id).greeters) {
+            let returning = self.seat(seat);
+            (returning.greeting, returning.roots) = (Some(probe.clone()), Roots::None);
+            self.tell(
+                seat,
+                Message::error(&request, mcp::code::UNSUPPORTED_VERSION, "The server is stateless."),
+            );
+        }
+        let instance = self.instance(id);
+        instance.pending.retain(|_, pending| !matches!(pending, Pending::Opening));
+        (instance.greeting, instance.roots) = (probe, None);
+        instance.served.clear();
+        self.opened(id, reply);
     }
 
     pub(super) fn send_opening(&mut self, instance: InstanceId) {
@@ -142,7 +170,13 @@ impl<S: Shelf> Pool<S> {
         let greeters = std::mem::take(&mut self.instance(instance).greeters);
         if reply.kind() == Kind::Error {
             if reply.origin() == Origin::Peer {
-                self.shelf.invalidate(greeting.profile);
+                // A server that refuses the handshake may by now be one that takes the probe.
+                let probes = self
+                    .seats
+                    .values()
+                    .filter_map(|seat| seat.probe)
+                    .filter(|_| greeting.era() == Some(Era::Legacy));
+                probes.chain([greeting.profile]).for_each(|profile| self.shelf.invalidate(profile));
             }
             greeters.iter().for_each(|(seat, id)| self.tell(*seat, reply.with_id(id)));
             return match greeting.era() {
@@ -184,7 +218,9 @@ impl<S: Shelf> Pool<S> {
             return;
         }
         // Only now is it certain that the probe failed because of the era, and not because all was down.
-        if let Some(probe) = self.seat(seat).refused_probe.take() {
+        let is_legacy = self.greeting_of(seat).era() == Some(Era::Legacy);
+        let failed = std::mem::take(&mut self.seat(seat).probe_failed);
+        if let Some(probe) = self.seats[&seat].probe.filter(|_| failed && is_legacy) {
             self.shelf.save(probe, Part::Opening, Answer::new(Part::Opening, NOT_STATELESS, true));
         }
         self.bind_if_running(seat);

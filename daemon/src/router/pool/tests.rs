@@ -100,7 +100,11 @@ impl World {
         }
         client.waiting.insert(client.last_id, tag);
         let request = peer(&json!({"id": client.last_id, "method": method, "params": params}));
-        self.pool.on_client_message(seat, request);
+        // Every other client is Weir's own bridge.
+        self.pool.on_client_message(
+            seat,
+            request.with_origin(if seat.is_multiple_of(2) { Origin::Weir } else { Origin::Peer }),
+        );
     }
 
     fn initialize(&mut self, seat: SeatId, choice: usize) {
@@ -275,6 +279,9 @@ impl Client {
     fn receive(&mut self, message: &Message) {
         let tag = message.get(&["tag"]).map(|tag| tag.parse().unwrap());
         assert!(tag.is_none_or(|tag| self.tags.contains(&tag)), "another client's {message:?}");
+        if message.get(&["code"]) == Some("-32022") {
+            (self.is_modern, self.roots) = (true, None);
+        }
         match (message.kind(), message.id()) {
             (Kind::Request, _) => self.questions.push(message.clone()),
             (_, Some(Id::Number(id))) => {

@@ -7,6 +7,7 @@
 //! - `--record FILE`: append `PID started`, then `PID LINE` for each line read.
 //! - `--tools FILE`: list this JSON array, read anew each time, instead of the built-in tools.
 //! - `--page N`, `--cursor TEXT`: list in pages, or end every page with the same cursor.
+//! - `--on-initialized METHOD`: send this request once the handshake is done.
 //! - `--ttl MS`, `--name NAME`, `--banner TEXT`.
 //!
 //! A tool that is not built in answers with the text of its arguments. See `tools.rs` for the rest.
@@ -63,6 +64,10 @@ fn main() {
             (Kind::Request, Some(id)) => answer(&id, &message),
             (Kind::Result | Kind::Error, Some(id)) => {
                 drop(QUESTIONS.lock().unwrap().remove(&id).map(|asker| asker.send(message)))
+            }
+            _ if message.method() == mcp::INITIALIZED => {
+                option("--on-initialized")
+                    .inspect(|method| send(Message::request(&Id::string("first"), method, "{}").bytes()));
             }
             _ => STREAMS.lock().unwrap().retain(|stream| stream.id() != mcp::cancelled_id(&message)),
         }
