@@ -32,6 +32,7 @@ export const CLIENTS = [
 /**
  * A session has `opening`, `close()` and `send(method, params, onProgress)`, which gives the result, or
  * `{error}` for a JSON-RPC error. `user` is the name that the client gives in its answers.
+ * A TypeScript session also has the SDK's own client, as `sdk`.
  */
 export async function connect(client, sandbox, [command, ...args], user = "Ada") {
   const answers = {
@@ -79,6 +80,7 @@ async function session(client, transport, version, callTool) {
     "completion/complete": client.complete,
   };
   return {
+    sdk: client,
     opening: {
       version: version(),
       server: client.getServerVersion(),

@@ -6,8 +6,8 @@ import path from "node:path";
 import { after, describe, it } from "node:test";
 
 import { CLIENTS, connect, endPython } from "./clients.js";
-import { Sandbox, hasEnded, until } from "./sandbox.js";
-import { EVERYTHING, FILESYSTEM, SERVERS, TRIPS, take, takeAll } from "./servers.js";
+import { GREETING, Sandbox, hasEnded, until } from "./sandbox.js";
+import { EVERYTHING, FILESYSTEM, SERVERS, TIME, TRIPS, take, takeAll } from "./servers.js";
 
 const STATELESS = "2026-07-28";
 const LONG_CALL = { name: "trigger-long-running-operation", arguments: { duration: 30, steps: 300 } };
@@ -184,6 +184,31 @@ function severalServers(client) {
   }
 
   it("a second start lists all from the cache, and a call starts only its own server", (t) => startTwice(t, SERVERS));
+
+  if (client.probes) {
+    const slow = (server) => ({ ...server, command: ["sh", "-c", 'sleep 2.5; exec "$@"', "sh", ...server.command] });
+    it("so it does for slow servers, whose answer to the probe comes late", (t) => startTwice(t, [TIME, TRIPS].map(slow)));
+  }
+}
+
+/** server-filesystem with no folder among its arguments asks for the client's roots as it starts. */
+function lateStarts(client) {
+  const server = { ...FILESYSTEM, command: FILESYSTEM.command.slice(0, -1) };
+  const wraps = {
+    "a bare shim after `weir stop`": () => server.command,
+    "--on-demand": () => ["--on-demand", ...server.command],
+    "--config": (sandbox) => ["--mode", "eager", ...configOf(sandbox, [server])],
+  };
+  for (const [name, words] of Object.entries(wraps)) {
+    it(`${name}: a call that starts the server finds the roots in place`, async (t) => {
+      const sandbox = new Sandbox(t);
+      const session = await connect(client, sandbox, sandbox.shim(...words(sandbox)));
+      await listTools(session);
+      await sandbox.weir("stop");
+      const read = await callTool(session, "read_text_file", { path: path.join(sandbox.project, "greeting.txt") });
+      assert.equal(textOf(read), GREETING);
+    });
+  }
 }
 
 function hardCases(client) {
@@ -226,6 +251,29 @@ function hardCases(client) {
     assert.equal(joined, original);
   });
 
+  it("three questions at once, behind an endpoint, each get their answer", async (t) => {
+    const sandbox = new Sandbox(t);
+    const session = await connect(client, sandbox, sandbox.shim("--mode", "eager", ...configOf(sandbox, [EVERYTHING, TRIPS])));
+    await completeList(session, [EVERYTHING, TRIPS]);
+    const asking = EVERYTHING.steps.filter(({ params }) => /sampling|elicitation/.test(params?.name));
+    await Promise.all([...asking, TRIPS.steps[0]].map((step) => take(session, step)));
+  });
+
+  if (client.name.startsWith("TypeScript")) {
+    it("a subscription to a resource outlives the daemon", async (t) => {
+      const sandbox = new Sandbox(t);
+      const session = await connect(client, sandbox, sandbox.shim("--mode", "eager", ...configOf(sandbox, [EVERYTHING])));
+      const [uri, updates] = ["demo://resource/static/document/architecture.md", []];
+      session.sdk.fallbackNotificationHandler = async ({ params }) => updates.push(params?.uri);
+      await (client.probes ? session.sdk.listen({ resourceSubscriptions: [uri] }) : session.sdk.subscribeResource({ uri }));
+      await take(session, EVERYTHING.steps[0]);
+      await killDaemon(sandbox);
+      await take(session, EVERYTHING.steps[0]);
+      await callTool(session, "toggle-subscriber-updates", {});
+      await until("an update arrives", () => updates.includes(uri));
+    });
+  }
+
   if (!client.probes) {
     it("a bare shim passes on a stateless server's refusal of the handshake", async (t) => {
       const sandbox = new Sandbox(t);
@@ -248,6 +296,7 @@ describe("official clients", { concurrency: 3 }, () => {
         describe(`with ${server.name}`, () => oneServer(client, server));
       }
       describe("with servers of both eras behind one endpoint", () => severalServers(client));
+      lateStarts(client);
       hardCases(client);
     });
   }

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
+import net from "node:net";
 import path from "node:path";
 import { test } from "node:test";
 
@@ -67,14 +68,36 @@ async function openFilesystem(sandbox) {
   return readFile;
 }
 
+async function verify(sandbox, units) {
+  const env = { ...sandbox.env, XDG_RUNTIME_DIR: sandbox.project };
+  const { stdout, stderr } = await execute("systemd-analyze", ["--user", "verify", "--recursive-errors=yes", ...units], { env });
+  assert.equal(stdout + stderr, "");
+}
+
 test("systemd-analyze finds nothing to say about the units", async (t) => {
   const sandbox = userHome(t);
-  const env = { ...sandbox.env, XDG_RUNTIME_DIR: sandbox.project };
-  const verify = () => execute("systemd-analyze", ["--user", "verify", "--recursive-errors=yes", ...UNITS], { env });
-  assert.deepEqual({ ...(await verify()) }, { stdout: "", stderr: "" });
+  await verify(sandbox, UNITS);
   fs.unlinkSync(path.join(sandbox.home, ".cargo/bin"));
-  await assert.rejects(verify(), /weir is not executable/);
+  await assert.rejects(verify(sandbox, UNITS), /weir is not executable/);
   assert.deepEqual([setting(sandbox, "SocketMode"), setting(sandbox, "DirectoryMode")], ["0600", "0700"]);
+});
+
+test("`weir service install` writes units that verify, for paths with a space and a percent sign", async (t) => {
+  const sandbox = new Sandbox(t);
+  sandbox.binDir = path.join(sandbox.home, "my 100%d tools");
+  fs.mkdirSync(sandbox.binDir);
+  fs.copyFileSync(path.join(BIN_DIR, "weir"), path.join(sandbox.binDir, "weir"));
+  // The real systemctl would act on the session of whoever runs the tests.
+  fs.writeFileSync(path.join(sandbox.binDir, "systemctl"), '#!/bin/sh\necho "$*" >> "$HOME/commands"\n', { mode: 0o755 });
+  Object.assign(sandbox.env, { PATH: `${sandbox.binDir}:${sandbox.env.PATH}`, WEIR_HOME: path.join(sandbox.home, "my 5%h") });
+
+  await sandbox.weir("service", "install");
+  const units = UNITS.map((unit) => path.join(sandbox.home, ".config/systemd/user", path.basename(unit)));
+  await verify(sandbox, units);
+  assert.ok(fs.readFileSync(units[1], "utf8").includes(`\nListenStream=${sandbox.home}/my 5%%h/daemon.sock\n`));
+  assert.match(fs.readFileSync(path.join(sandbox.home, "commands"), "utf8"), /daemon-reload\n--user enable .*weir\.socket/);
+  await sandbox.weir("service", "uninstall");
+  assert.deepEqual(units.filter(fs.existsSync), []);
 });
 
 test("the launch agent parses, and names the same command and socket as the units", async (t) => {
@@ -154,5 +177,16 @@ test("after a crash, the client's next request reaches the manager's next daemon
   process.kill(await manager.daemon(), "SIGKILL");
   await until("the manager sees the exit", () => manager.exits().length > 0);
   await readFile();
+  await manager.daemon();
+});
+
+test("a daemon whose activated socket has lost its file listens on a new one", async (t) => {
+  const sandbox = userHome(t);
+  const manager = await manage(sandbox);
+  // As after a `weir daemon` in a terminal. The new name lets the test activate the daemon, as `systemctl start` does.
+  fs.renameSync(manager.socket, `${manager.socket}.old`);
+  await once(net.connect(`${manager.socket}.old`).end().resume().on("error", () => {}), "connect");
+  await until("the daemon listens", () => fs.existsSync(manager.socket));
+  await openFilesystem(sandbox);
   await manager.daemon();
 });
