@@ -38,7 +38,7 @@ export const clock = (timestamp) => new Date(timestamp).toTimeString().slice(0, 
  */
 export function time(timestamp) {
   const isToday = new Date(timestamp).toDateString() === new Date().toDateString();
-  return isToday ? clock(timestamp) : `${day(timestamp)} ${clock(timestamp).slice(0, 5)}`;
+  return isToday ? clock(timestamp) : `${day(timestamp)} ${clock(timestamp)}`;
 }
 
 /**

@@ -30,6 +30,8 @@ import * as format from "./format.js";
  */
 
 const PERIODS = [["1h", "Hour"], ["24h", "Day"], ["7d", "Week"], ["", "All"]];
+const UNITS = new Map([[1, "second"], [60, "minute"], [3600, "hour"], [86_400, "day"]]);
+const MAX_UNANSWERED_ROWS = 8;
 const MAX_TOOL_ROWS = 200;
 
 const page = byId("page-insights");
@@ -65,14 +67,16 @@ function cards(report) {
     values: timeline.map((bucket) => (bucket.calls > 0 ? bucket[key] : undefined)),
   });
   const saved = { name: "saved", tone: "good", values: days.map(({ tokensSaved }) => tokensSaved) };
-  const per = format.duration(bucketSeconds * 1000);
+  const per = UNITS.get(bucketSeconds) ?? format.duration(bucketSeconds * 1000);
+  const [urgent, others] = findings(analysis);
   return [
     figures(report),
+    urgent.length > 0 && element("div.urgent", {}, urgent),
     chart(`Calls per ${per}`, "bars", times, [series("calls", "accent", "calls")], format.compact),
     chart("Latency", "lines", times, [series("p50", "accent", "p50Ms"), series("p95", "warn", "p95Ms")], format.duration),
     chart(`Errors per ${per}`, "bars", times, [series("errors", "bad", "errors")], format.compact),
     chart("Tokens saved per day", "bars", days.map(({ date }) => format.day(`${date}T12:00`)), [saved], format.compact),
-    ...findings(analysis),
+    ...others,
   ];
 }
 
@@ -81,7 +85,7 @@ function figures({ analysis, totalTokensSaved, avgSavingsRatio, projected }) {
   const money = projected.dollarsPerMonth.toLocaleString("en", { style: "currency", currency: "USD" });
   const all = [
     ["Tool calls", format.count(analysis.calls), `${format.count(analysis.unansweredCount)} never answered`],
-    ["Errors", format.percent(analysis.errorRate), `${format.count(analysis.errors)} calls`],
+    ["Errors", format.percent(analysis.errorRate), `${format.count(analysis.errors)} in all`],
     ["p95 latency", format.duration(analysis.p95Ms), `p50 ${format.duration(analysis.p50Ms)}, p99 ${format.duration(analysis.p99Ms)}`],
     [totalTokensSaved < 0 ? "Tokens lost" : "Tokens saved", format.count(Math.abs(totalTokensSaved)), `${format.percent(Math.abs(avgSavingsRatio))}, measured in o200k, net`],
     ["Projected per month", money, `at $${projected.price} per million, ${projected.requestsPerDay} requests a day`],
@@ -96,7 +100,10 @@ function figures({ analysis, totalTokensSaved, avgSavingsRatio, projected }) {
  */
 const toTraffic = (text, parameters) => element("a", { href: `#traffic?${new URLSearchParams(parameters)}` }, text);
 
-/** @param {Findings} analysis */
+/**
+ * The tables that call for action, and the rest.
+ * @param {Findings} analysis
+ */
 function findings({ servers, largestResults, unanswered, unusedTools, advice }) {
   const calls = servers.flatMap(({ server, tools }) => tools.map((stats) => ({ server, ...stats })));
   const busiest = calls.sort((one, other) => other.calls - one.calls).slice(0, MAX_TOOL_ROWS);
@@ -122,7 +129,7 @@ function findings({ servers, largestResults, unanswered, unusedTools, advice }) 
     [
       "Never answered",
       ["Time", "Server", "Request"],
-      unanswered.map(({ timestamp, server, tool, method, cursor, cancelled }) => [
+      unanswered.slice(0, MAX_UNANSWERED_ROWS).map(({ timestamp, server, tool, method, cursor, cancelled }) => [
         format.time(timestamp),
         server,
         [toTraffic(tool || method, { server, cursor }), " ", cancelled && badge("cancelled", "warn")],
@@ -138,5 +145,6 @@ function findings({ servers, largestResults, unanswered, unusedTools, advice }) 
       ]),
     ],
   ];
-  return tables.filter(([, , rows]) => rows.length > 0).map(([heading, columns, rows]) => card(heading, table(columns, rows)));
+  const [help, byTool, largest, hanging, unused] = tables.map(([heading, columns, rows]) => rows.length > 0 && card(heading, table(columns, rows)));
+  return [[hanging, help].filter(Boolean), [byTool, largest, unused].filter(Boolean)];
 }

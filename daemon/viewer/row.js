@@ -10,7 +10,9 @@ const HANGING_MS = 5000;
 
 /** @param {Exchange} exchange */
 export function name({ first: { entry }, reply }) {
-  return entry.tool ?? entry.method ?? (reply ? "reply" : { request: "from the client", response: "from the server" }[String(entry.type)] ?? entry.type);
+  /** @type {Record<string, string>} */
+  const senders = { request: "from the client", response: "from the server" };
+  return entry.tool ?? entry.method ?? (reply ? "reply" : (senders[entry.type] ?? entry.type));
 }
 
 /**
@@ -30,9 +32,10 @@ export function row(exchange) {
   const { first, request, reply } = exchange;
   const { entry } = first;
   const isFailure = reply?.entry.failed || entry.type === "error" || entry.failed;
-  const asker = (request ?? first).entry.type === (request || !reply ? "response" : "request") ? "← " : "";
+  const isServersOwn = entry.method !== undefined && entry.type === (first === reply ? "request" : "response");
   const handling = entry.side ? "server side" : reply?.entry.weir;
   const took = reply?.entry.durationMs;
+  const time = format.time(entry.timestamp);
   const texts =
     request || reply
       ? [
@@ -44,9 +47,9 @@ export function row(exchange) {
   return element(
     `div.row.${entry.type}${entry.tool ? ".call" : ""}${isFailure ? ".failed" : ""}`,
     { role: "option", id: `row-${first.cursor}` },
-    element("time", { title: entry.timestamp }, format.time(entry.timestamp)),
+    element(time.includes(" ") ? "time.dated" : "time", { title: entry.timestamp }, time),
     element("span.server", {}, entry.server),
-    element("span.name", {}, asker, name(exchange)),
+    element("span.name", {}, isServersOwn && "← ", name(exchange)),
     texts,
   );
 }

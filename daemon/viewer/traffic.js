@@ -142,7 +142,11 @@ byId("page-traffic").addEventListener("keydown", (event) => {
  * @param {URLSearchParams} link Filters to set, or the `cursor` of an entry to show.
  */
 export function open(left, link) {
-  if (link.size > 0) form.reset();
+  if (link.size > 0) {
+    form.reset();
+    selected = undefined;
+    detail.hide();
+  }
   for (const [name, value] of link) {
     const input = form.elements.namedItem(name);
     if (input instanceof HTMLInputElement) Object.assign(input, input.type === "checkbox" ? { checked: true } : { value });

@@ -4,6 +4,7 @@ import { button, element } from "./dom.js";
 import * as format from "./format.js";
 import { isContainer, parseExactly } from "./json.js";
 
+const MEMBERS_AT_FIRST = 20;
 const MEMBERS_AT_ONCE = 100;
 const CHARACTERS_AT_FIRST = 1200;
 /** A tree opens by itself until it has this many rows. */
@@ -29,23 +30,25 @@ function node(key, value, budget) {
   const hint = `${open}${members.length}${close}${inner === value ? "" : " JSON in a string"}`;
   const details = element("details", {}, element("summary", {}, label, element("span.hint", {}, hint)));
   const list = element("div.members");
-  const show = (/** @type {number} */ from, /** @type {{rows: number}} */ rows) => {
-    const to = from + MEMBERS_AT_ONCE;
+  /** @type {(from: number, count: number, rows: {rows: number}) => void} */
+  const show = (from, count, rows) => {
+    const to = from + count;
     list.append(...members.slice(from, to).map(([name, member]) => node(name, member, rows)));
     if (to >= members.length) return;
     const more = button(`Show more (${format.count(members.length - to)} left)`, () => {
       more.remove();
-      show(to, { rows: 0 });
+      show(to, MEMBERS_AT_ONCE, { rows: 0 });
     });
     list.append(more);
   };
   details.append(list);
-  if (key === undefined || (members.length <= budget.rows && key !== "_meta")) {
-    budget.rows -= members.length;
+  if (budget.rows > 0 && key !== "_meta") {
+    const count = members.length > ROWS_AT_FIRST / 2 ? MEMBERS_AT_FIRST : members.length;
+    budget.rows -= count;
     details.setAttribute("open", "");
-    show(0, budget);
+    show(0, count, budget);
   } else {
-    details.addEventListener("toggle", () => show(0, { rows: ROWS_AT_FIRST / 3 }), { once: true });
+    details.addEventListener("toggle", () => show(0, MEMBERS_AT_ONCE, { rows: ROWS_AT_FIRST / 3 }), { once: true });
   }
   return key === undefined && inner === value ? list : details;
 }
@@ -66,7 +69,7 @@ function embedded(text) {
 /** @param {unknown} value */
 function leaf(value) {
   if (typeof value !== "string") return element("span.literal", {}, JSON.stringify(value));
-  const text = element("span.string", {}, format.start(value, CHARACTERS_AT_FIRST) || '""');
+  const text = element("span.string", {}, format.start(value, CHARACTERS_AT_FIRST));
   if (value.length <= CHARACTERS_AT_FIRST) return text;
   let shown = CHARACTERS_AT_FIRST;
   const more = button(`Show more of ${format.count(value.length)} characters`, () => {

@@ -62,7 +62,10 @@ impl Known {
     /// Learns the secrets inside a URL, a header or a JSON document.
     fn learn_from(&mut self, text: &str) {
         for span in super::recognised(text) {
-            self.learn_unless_path(&text[span]);
+            let value = &text[span];
+            self.learn_unless_path(value);
+            // In a connection string it ends at the next `;`.
+            value.split_once(';').inspect(|(first, _)| self.learn_unless_path(first));
         }
     }
 

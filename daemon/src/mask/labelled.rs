@@ -79,7 +79,9 @@ fn is_value_of_secret(before: &[u8]) -> bool {
 
 #[inline]
 fn without_quotes(mut before: &[u8]) -> &[u8] {
-    while let [rest @ .., b'"' | b'\\' | b'\'' | b' ' | b'\t'] | [rest @ .., b'\\', b't'] = before {
+    while let [rest @ .., b'"' | b'\\' | b'\'' | b' ' | b'\t' | b'\r' | b'\n']
+    | [rest @ .., b'\\', b't' | b'r' | b'n'] = before
+    {
         before = rest;
     }
     before
@@ -108,17 +110,24 @@ fn value(text: &[u8], separator: usize, extent: Extent) -> Option<Range<usize>> 
         return Some(quoted);
     }
     let length = match extent {
-        _ if matches!(text.get(start), Some(b'{' | b'[')) => 0,
+        _ if is_no_secret(&text[start..]) => 0,
         Extent::QueryValue => {
             count(start, |byte| !byte.is_ascii_whitespace() && !b"&#\"'<>\\".contains(byte))
         }
         Extent::Word => count(start, |byte| !byte.is_ascii_whitespace() && *byte != b'"'),
         Extent::Line => count(start, |byte| !matches!(byte, b'\n' | b'\r')),
     };
-    let word = text[start..start + length].split(|byte| b",;}".contains(byte)).next()?;
-    let is_no_secret =
-        ["true", "false", "null", "none"].iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes()));
-    (!is_no_secret).then_some(start..start + length)
+    Some(start..start + length)
+}
+
+fn is_no_secret(value: &[u8]) -> bool {
+    let is_literal = |word: &&str| {
+        value.split_at_checked(word.len()).is_some_and(|(start, rest)| {
+            start.eq_ignore_ascii_case(word.as_bytes())
+                && rest.first().is_none_or(|next| b",;} \r\n".contains(next))
+        })
+    };
+    matches!(value.first(), Some(b'{' | b'[')) || ["true", "false", "null", "none"].iter().any(is_literal)
 }
 
 /// The inside of the quoted value at `start`, whose quotes may be escaped. An open quote ends with its line.

@@ -38,9 +38,10 @@ const CURSORS: [&str; 6] =
 /// In a URL's query these are secrets too: an OAuth code, a bare key, a signature.
 const IN_QUERIES: [&str; 4] = ["code", "key", "sig", "signature"];
 /// A variable with one of these as its last word says where or how, and is not the secret itself.
-const ABOUT_A_SECRET: [&str; 14] = [
-    "file", "path", "dir", "sock", "url", "uri", "endpoint", "host", "type", "mode", "method", "name",
-    "user", "id",
+const ABOUT_A_SECRET: [&str; 24] = [
+    "dir", "domain", "email", "enabled", "endpoint", "file", "host", "id", "issuer", "limit", "method",
+    "mode", "name", "path", "provider", "scopes", "sock", "timeout", "ttl", "type", "uri", "url", "user",
+    "username",
 ];
 
 /// A quick test of a name's last three bytes, which every name that matters here passes.

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use super::literals::Literals;
 use super::{labelled, names};
 
+const MAX_KEY_BYTES: usize = 32 << 10;
+
 #[derive(Clone, Copy)]
 enum Shape {
     /// The prefix and at least this many more letters, digits, `_` or `-`.
@@ -151,10 +153,16 @@ fn key_body(text: &[u8], at: usize) -> Option<Range<usize>> {
     let opening = &line[memchr::memmem::rfind(line, b"-----")?..];
     let closing = [&b"-----"[..], b" BLOCK-----"].into_iter().find(|end| text[at..].starts_with(end))?;
     let start = at + closing.len();
-    let end = || memchr::memmem::find(&text[start..], b"-----END").map_or(text.len(), |end| start + end);
-    opening.starts_with(b"-----BEGIN").then(|| start..end()).filter(|body| !body.is_empty())
+    let near = &text[start..text.len().min(start + MAX_KEY_BYTES)];
+    let unclosed = || near.iter().take_while(|byte| is_base64(**byte) || b" \r\n\\".contains(byte)).count();
+    let body = || start..start + memchr::memmem::find(near, b"-----END").unwrap_or_else(unclosed);
+    opening.starts_with(b"-----BEGIN").then(body).filter(|body| !body.is_empty())
 }
 
 pub fn is_key_body(line: &str) -> bool {
-    line.trim().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
+    line.trim().bytes().all(is_base64)
+}
+
+fn is_base64(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"+/=".contains(&byte)
 }

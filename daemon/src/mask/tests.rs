@@ -36,6 +36,7 @@ const TEXTS: &[&str] = &[
     concat!("é«ghp", "_0123456789abcdefghijABCDEFGHIJ012345» «AKIA", "ABCDEFGHIJKLMNOP»"),
     concat!("«eyJ", "hbGciOiJub25lIn0.eyJzdWIiOiIxIn0.c2ln» sent as Bearer «abc123def456»"),
     concat!("-----BEGIN RSA PRIVATE", " KEY-----«\nMIIB\nAAAA\n»-----END RSA PRIVATE KEY-----\nrest"),
+    concat!("-----BEGIN PRIVATE", " KEY-----«\nMIIB»... is cut, and the rest stays"),
     "max_tokens=5 token_type: bearer bypass=1 progressToken=7 PWD=/home/me exit code=3",
     "if token == x { Token::new() } auth: true, task-0123456789012345678901234",
     "sk-learn-compatible-estimators http://localhost:8080/a@b git@host:a/b Bearer tokens expire",
@@ -90,6 +91,7 @@ fn other_encoders_escapes_hide_nothing() {
     for text in [
         r#""{\u0022token\u0022:\u0022canary\u0022}""#,
         r#""token\u003dcanary""#,
+        r#""{\"token\"\n: \"canary\"}""#,
         r#""https:\/\/me:canary@host\/""#,
         r#""/cb?a=1\u0026code=canary""#,
         r#""canary\u002B\/\u00e9\u003c1""#,
@@ -117,6 +119,8 @@ fn a_launchs_secrets_are_masked_wherever_they_turn_up() {
             ("GITHUB_TOKEN_WORK", "canary-4"),
             ("DATABASE_URL", "postgres://me:canary%405@db/x"),
             ("HEADERS", r#"{"Authorization":"Bearer canary-6"}"#),
+            ("STORE", "Name=a;AccountKey=canary-7;Suffix=b"),
+            ("AUTH_PROVIDER", "google"),
             ("PIN_SECRET", "90817263"),
             ("PWD", "/srv/data"),
             ("SSH_AUTH_SOCK", "/run/agent"),
@@ -124,8 +128,11 @@ fn a_launchs_secrets_are_masked_wherever_they_turn_up() {
         ],
     );
     let masker = Masker::for_launches([&launch]);
-    let echoed = "canary-1 canary-2 canary-3 canary-4 canary@5 canary-6 /srv/data /run/agent /srv/key.json";
-    assert_eq!(masker.text(echoed), format!("{MASK} ").repeat(6) + "/srv/data /run/agent /srv/key.json");
+    let echoed = "canary-1 canary-2 canary-3 canary-4 canary@5 canary-6 canary-7 google /srv/data /run/agent /srv/key.json";
+    assert_eq!(
+        masker.text(echoed),
+        format!("{MASK} ").repeat(7) + "google /srv/data /run/agent /srv/key.json"
+    );
     assert_eq!(masker.json(r#"{"canary-1":90817263}"#), r#"{"[masked]":"[masked]"}"#);
     assert_eq!(
         launch.display(),

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{any, get};
 use tokio::net::TcpListener;
@@ -22,10 +23,11 @@ use self::guard::Guard;
 use crate::api::client::Client;
 use crate::api::logs::Records;
 use crate::api::{self, ApiError};
-use crate::ledger::ReportSettings;
+use crate::settings::Settings;
 
 /// What answers `/v1/`.
 pub enum Backend {
+    /// The home's daemon, or its files while none runs.
     Daemon(Home),
     /// The files of a home that no daemon serves.
     Files(Home),
@@ -60,48 +62,46 @@ impl Viewer {
     }
 
     pub async fn serve(self) -> std::io::Result<()> {
-        let api = match self.backend {
-            Backend::Daemon(home) => Router::new().route("/v1/{*path}", any(relay)).with_state(home),
+        let (home, daemon, reason) = match self.backend {
+            Backend::Daemon(home) => {
+                (home.clone(), Some(home), "The daemon has stopped. It starts again with the next client.")
+            }
             Backend::Files(home) => {
-                let no_daemon = async || {
-                    ApiError::new(
-                        StatusCode::NOT_FOUND,
-                        "This is a log file. Run `weir ui` without one to see servers.",
-                    )
-                };
-                let records = Records { home, settings: ReportSettings::default(), writer: None };
-                Router::from(api::logs::reading().merge(api::report::reading()))
-                    .route("/v1/{*path}", any(no_daemon))
-                    .with_state(records)
+                (home, None, "This is a log file. Run `weir ui` without one to see servers.")
             }
         };
-        let routes =
-            api.fallback(get(assets::serve)).layer(DefaultBodyLimit::max(weir_proto::MAX_MESSAGE_BYTES));
-        axum::serve(
-            self.listener,
-            routes.layer(axum::middleware::from_fn_with_state(self.guard, guard::check)),
-        )
-        .await
+        let settings = Settings::load(&home).map(|settings| settings.report).unwrap_or_default();
+        let routes = Router::from(api::logs::reading().merge(api::report::reading()))
+            .route("/v1/{*path}", any(async move || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, reason)))
+            .with_state(Records { home, settings, writer: None })
+            .layer(middleware::from_fn_with_state(daemon, relay))
+            .fallback(get(assets::serve))
+            .layer(middleware::from_fn_with_state(self.guard, guard::check));
+        axum::serve(self.listener, routes).await
     }
 }
 
+/// Passes a request to the daemon, if one runs: `weir stop` means stop, so none is started again from here.
 /// No header is passed on, so the token stays here and nothing can attach as a shim.
 async fn relay(
-    State(home): State<Home>,
-    method: Method,
-    uri: Uri,
-    body: String,
+    State(daemon): State<Option<Home>>,
+    request: Request,
+    files: Next,
 ) -> Result<Response, ApiError> {
-    let unreachable = |reason: String| ApiError::new(StatusCode::BAD_GATEWAY, reason);
-    // `weir stop` means stop, so a daemon is not started again from here.
-    let client = Client::connect(&home).await.map_err(|error| unreachable(format!("{error:#}")))?;
-    let mut client = client.ok_or_else(|| {
-        unreachable("The daemon has stopped. It starts again with the next client.".to_owned())
-    })?;
-    let answer = client.send(method, uri.path_and_query().map_or("/", |path| path.as_str()), &body).await;
-    let (head, body) = answer
-        .map_err(|error| error.downcast().unwrap_or_else(|error| unreachable(format!("{error:#}"))))?
-        .into_parts();
+    let client = match daemon {
+        Some(home) => Client::connect(&home).await.ok().flatten(),
+        None => None,
+    };
+    let Some(mut client) = client else { return Ok(files.run(request).await) };
+    let (head, body) = request.into_parts();
+    let body = axum::body::to_bytes(body, weir_proto::MAX_MESSAGE_BYTES).await.ok();
+    let body = body.as_deref().and_then(|body| str::from_utf8(body).ok());
+    let body = body
+        .ok_or_else(|| ApiError::new(StatusCode::BAD_REQUEST, "the body must be JSON of 128 MiB at most"))?;
+    let answer =
+        client.send(head.method, head.uri.path_and_query().map_or("/", |path| path.as_str()), body).await;
+    let unreachable = |error: anyhow::Error| ApiError::new(StatusCode::BAD_GATEWAY, format!("{error:#}"));
+    let (head, body) = answer.map_err(|error| error.downcast().unwrap_or_else(unreachable))?.into_parts();
     let mut response = Response::new(Body::new(body));
     *response.status_mut() = head.status;
     response.headers_mut().extend(head.headers.get(CONTENT_TYPE).map(|kind| (CONTENT_TYPE, kind.clone())));

@@ -116,7 +116,12 @@ fn the_api_is_the_daemons_and_the_port_closes_with_the_command() {
     assert_eq!(viewer.api("POST /v1/servers/other/restart", "").0, 404);
     home.weir_text(&["stop"]);
     let (status, refusal) = viewer.api("GET /v1/status", "");
-    assert!(status == 502 && refusal["error"].as_str().unwrap().contains("has stopped"), "{refusal}");
+    assert!(status == 503 && refusal["error"].as_str().unwrap().contains("has stopped"), "{refusal}");
+    assert_eq!(
+        viewer.api("GET /v1/logs?tool=echo", "").1["items"][0]["gist"],
+        r#"{"a":1}"#,
+        "the files are still read"
+    );
     viewer.process.process.kill().unwrap();
     viewer.process.wait();
     assert!(TcpStream::connect(&viewer.host).is_err());
@@ -131,7 +136,7 @@ fn an_old_log_is_served_without_a_daemon() {
     );
     assert_eq!(viewer.api("GET /v1/logs?errors=true", "").1["items"][0]["gist"], "Denied");
     assert_eq!(viewer.api("GET /v1/report", "").1["analysis"]["p50Ms"], 250.0);
-    assert_eq!((viewer.api("GET /v1/status", "").0, home.daemon_pid()), (404, None));
+    assert_eq!((viewer.api("GET /v1/status", "").0, home.daemon_pid()), (503, None));
 }
 
 #[cfg(unix)]
