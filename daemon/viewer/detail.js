@@ -102,7 +102,7 @@ async function during(request, reply, signal) {
   const span = { connection: request.entry.connection, after: request.end, before: reply?.cursor, maxBytes: 0 };
   /** @type {api.Page[]} */
   const [serverSide, others] = await Promise.all([
-    api.get("logs", { ...span, side: "server", id: request.id, limit: 2 }, signal),
+    api.get("logs", { ...span, side: "server", id: request.id, method: request.entry.method, limit: 2 }, signal),
     api.get("logs", { ...span, side: "client", limit: 40 }, signal),
   ]);
   return { serverSide: serverSide.items, notes: others.items.filter(({ id }) => id === undefined) };

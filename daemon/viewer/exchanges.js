@@ -14,12 +14,12 @@
 const isRequest = ({ id, entry }) => id !== undefined && entry.method !== undefined && entry.durationMs === undefined;
 
 /**
- * Both sides send requests, and their ids are their own.
+ * Both sides send requests, and their ids are their own, as are those of each server behind one connection.
  * @param {Item} item
  * @param {boolean} isAsker Whether the item's sender also sent the request.
  * @param {string | undefined} id
  */
-const key = ({ entry }, isAsker, id) => `${entry.connection} ${entry.side} ${(entry.type === "request") === isAsker} ${id}`;
+const key = ({ entry }, isAsker, id) => `${entry.connection} ${entry.side && entry.server} ${(entry.type === "request") === isAsker} ${id}`;
 
 /**
  * @param {Item} item
@@ -65,7 +65,7 @@ export function otherHalf({ first: { id, entry, cursor, end }, request, reply })
   if (Boolean(request) === Boolean(reply)) return undefined;
   const type = entry.type === "request" ? "response" : "request";
   const place = request ? { after: end } : { before: cursor };
-  return { connection: entry.connection, id, type, side: entry.side ?? "client", limit: 1, ...place };
+  return { connection: entry.connection, server: entry.side && entry.server, id, type, side: entry.side ?? "client", limit: 1, ...place };
 }
 
 /**

@@ -67,9 +67,10 @@ fn verify(home: &Home, scope: &Scope, as_json: bool) -> Result<ExitCode> {
     if as_json {
         output::json(&outcome);
     } else if outcome.verified {
-        let totals = format!("{total_calls} calls and {} tokens saved", signed(total_tokens_saved));
+        let totals =
+            format!("Lines: {lines}. Calls: {total_calls}. Tokens saved: {}.", signed(total_tokens_saved));
         output::line(format!(
-            "{} {lines} lines of {} add up to {totals}.",
+            "{} {} adds up to the report. {totals}",
             styled(GOOD, "Verified:"),
             home.ledger().display()
         ));

@@ -41,8 +41,8 @@ pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         output::line(viewer.address());
         note("Whoever has this address can read your traffic and call your tools. Ctrl-C ends it.");
     }
-    if !args.no_open && open_browser(&viewer.one_time_address()).is_err() {
-        note("No browser could be started, so open the address yourself.");
+    if !args.no_open {
+        open_browser(&viewer.one_time_address());
     }
     tokio::select! {
         served = viewer.serve() => served?,
@@ -51,20 +51,22 @@ pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn open_browser(address: &str) -> std::io::Result<()> {
-    let opener = if cfg!(windows) {
-        "explorer"
-    } else if cfg!(target_os = "macos") {
-        "open"
-    } else {
-        "xdg-open"
+/// The address has been printed, so a browser that does not start is no error.
+pub(super) fn open_browser(address: &str) {
+    let chosen = std::env::var("BROWSER").ok().filter(|program| !program.is_empty());
+    let words: &[&str] = match &chosen {
+        Some(program) => &[program],
+        None if std::env::var_os("SSH_CONNECTION").is_some() => return,
+        None if cfg!(windows) => &["rundll32", "url.dll,FileProtocolHandler"],
+        None if cfg!(target_os = "macos") => &["open"],
+        None => &["xdg-open"],
     };
-    let program = std::env::var_os("BROWSER").filter(|name| !name.is_empty()).unwrap_or(opener.into());
-    Command::new(program)
+    let mut command = Command::new(words[0]);
+    let _ = command
+        .args(&words[1..])
         .arg(address)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
-        .spawn()
-        .map(drop)
+        .spawn();
 }

@@ -13,6 +13,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use crate::mask::Masker;
+use crate::upstream::http::network::is_loopback;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -164,8 +165,7 @@ impl Endpoint {
             .pool_max_idle_per_host(0)
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(UPLOAD_TIMEOUT);
-        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        let builder = if is_local { builder.no_proxy() } else { builder };
+        let builder = if is_loopback(&url) { builder.no_proxy() } else { builder };
         Ok(Self { client: builder.build().context("cannot set up TLS")?, url })
     }
 

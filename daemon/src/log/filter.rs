@@ -148,7 +148,8 @@ impl Filter {
             filter.id = Some(id);
         }
         if query.errors {
-            needles.push(r#""failed":true|"type":"error""#.to_owned());
+            // Without the opening quotes, which a search would stop at all the time.
+            needles.push(r#"failed":true|error","#.to_owned());
             filter.errors = true;
         }
         filter.is_server_side = query.side.as_ref().map(|side| side == "server");

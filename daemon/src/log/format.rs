@@ -12,7 +12,7 @@ use crate::mask::Masker;
 use crate::queue::Weighed;
 
 /// A message from this size on is written from where it lies, not copied.
-const LARGE_BYTES: usize = 32 << 10;
+const LARGE_BYTES: usize = 128 << 10;
 
 /// One server of one connection.
 pub struct Source {

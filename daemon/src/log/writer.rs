@@ -11,7 +11,7 @@ use super::segments::Rotating;
 use super::spool::{Sink, Watch};
 
 /// Lines are written once this many bytes of them wait.
-const BUFFER_BYTES: usize = 128 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
 
 enum Output {
     Folder(Rotating),

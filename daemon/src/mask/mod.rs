@@ -24,6 +24,7 @@ use crate::launch::Launch;
 pub const MASK: &str = "[masked]";
 /// JSON that is nested in more strings than this is masked as plain text.
 const MAX_NESTING: usize = 8;
+const ESCAPE: char = '\u{1b}';
 
 /// Masks secrets by key, by well-known shape, and by the values known from some launches.
 #[derive(Default)]
@@ -39,7 +40,7 @@ impl Masker {
 
     /// Masks free text, such as a command line or a line of stderr.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if self.suspects(text) { self.nested(text, 0) } else { text.into() }
+        if self.suspects(text) || text.contains(ESCAPE) { self.nested(text, 0) } else { text.into() }
     }
 
     /// Masks a valid JSON text. The result is valid JSON.
@@ -54,6 +55,17 @@ impl Masker {
 
     /// Masks text that was found inside `depth` JSON strings, and may itself be JSON.
     fn nested<'a>(&self, text: &'a str, depth: usize) -> Cow<'a, str> {
+        // Loggers put colours between a name and its value. A text with a secret loses its colours.
+        if text.contains(ESCAPE) {
+            let plain = anstream::adapter::strip_str(text).to_string();
+            if let Cow::Owned(masked) = self.without_colours(&plain, depth) {
+                return masked.into();
+            }
+        }
+        self.without_colours(text, depth)
+    }
+
+    fn without_colours<'a>(&self, text: &'a str, depth: usize) -> Cow<'a, str> {
         let is_json =
             depth < MAX_NESTING && text.trim_start().starts_with(['{', '[']) && json::is_valid(text);
         // A known value may be a whole JSON document.

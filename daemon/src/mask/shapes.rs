@@ -19,7 +19,7 @@ enum Shape {
     Jwt,
     PrivateKey,
     Flag,
-    /// A JSON escape that may hide a quote, a separator or a letter.
+    /// A JSON escape that may hide a quote, a separator, a letter or a colour code.
     Escape,
 }
 
@@ -65,7 +65,7 @@ pub fn suspects(text: &str) -> bool {
         let is_suspect = match SHAPES[found.pattern()].1 {
             // Go writes `&`, `<` and `>` so, and they hide nothing.
             Shape::Escape => {
-                !matches!(rest, [b'2', b'6', ..] | [b'3', b'c' | b'e', ..] | [b'0'..=b'1' | b'8'.., ..])
+                !matches!(rest, [b'2', b'6', ..] | [b'3', b'c' | b'e', ..] | [b'0' | b'8'.., ..])
             }
             Shape::Flag => names::is_secret_flag(&text.as_bytes()[flag(text.as_bytes(), found.start() + 1)]),
             Shape::PrivateKey => true,

@@ -103,6 +103,15 @@ fn other_encoders_escapes_hide_nothing() {
 }
 
 #[test]
+fn colours_hide_nothing_and_stay_where_there_is_no_secret() {
+    let masker = Masker::default();
+    let coloured = "\x1b[3mtoken\x1b[0m\x1b[2m=\x1b[0mcanary \x1b[32mdone\x1b[0m";
+    assert_eq!(masker.text(coloured), "token=[masked] done");
+    assert_eq!(masker.json(&json::encode(coloured)), r#""token=[masked] done""#);
+    assert_eq!(masker.text("\x1b[32mdone"), "\x1b[32mdone");
+}
+
+#[test]
 fn a_launchs_secrets_are_masked_wherever_they_turn_up() {
     let launch = launch(
         &[

@@ -76,7 +76,7 @@ fn the_table_shows_a_loss_as_a_loss_and_labels_its_counts() {
 
 #[test]
 fn verifying_names_a_line_that_does_not_add_up() {
-    assert!(home_with(SAMPLE).weir_text(&["report", "--verify"]).contains("1 calls and 7,500 tokens saved"));
+    assert!(home_with(SAMPLE).weir_text(&["report", "--verify"]).contains("Calls: 1. Tokens saved: 7,500."));
     for (from, to, fault) in [
         (
             r#""tokensSaved":6600"#,

@@ -59,6 +59,21 @@ fn a_named_file_has_tumikis_fields_and_is_complete_when_the_shim_exits() {
 }
 
 #[test]
+fn a_large_message_is_logged_whole_and_masked() {
+    let home = Home::new();
+    let mut client = home.session(&[server()]);
+    let filler = "x".repeat(1 << 20);
+    for secret in ["", " password=hunter2"] {
+        client.call("echo", json!({"text": filler.clone() + secret}));
+    }
+    let requests = logs(&home, &["--tool", "echo", "--type", "request"]);
+    let ends = requests
+        .iter()
+        .map(|entry| entry["message"]["params"]["arguments"]["text"].as_str()?.strip_prefix(&filler));
+    assert_eq!(ends.collect::<Vec<_>>(), [Some(""), Some(" password=[masked]")]);
+}
+
+#[test]
 fn a_batch_is_written_when_it_is_full_or_old_and_a_reader_need_not_wait_for_either() {
     let home = Home::new();
     let start = |file, size, timeout| {
