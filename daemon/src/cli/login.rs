@@ -1,7 +1,7 @@
 //! `weir login`: sends the user to a server's sign-in page, and waits for the daemon to hear back.
 
 use std::io::{self, BufRead};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use hyper::Method;
@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use weir_proto::{Home, json};
 
 use super::output::{self, GOOD};
+use super::ui::open_browser;
 use crate::api::client::Client;
 use crate::api::login::{AccountRequest, Pasted, StartedLogin};
 use crate::auth::{SignIn, SignInOptions};
@@ -85,26 +86,6 @@ async fn pass_pasted_lines(home: &Home, path: &str) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The address has been printed, so a browser that does not start is no error.
-fn open_browser(url: &str) {
-    let chosen = std::env::var("BROWSER").ok().filter(|program| !program.is_empty());
-    let words: &[&str] = match &chosen {
-        Some(program) => &[program],
-        None if std::env::var_os("SSH_CONNECTION").is_some() => return,
-        None if cfg!(windows) => &["rundll32", "url.dll,FileProtocolHandler"],
-        None if cfg!(target_os = "macos") => &["open"],
-        None => &["xdg-open"],
-    };
-    let mut command = Command::new(words[0]);
-    let _ = command
-        .args(&words[1..])
-        .arg(url)
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn();
 }
 
 fn list(sign_ins: Vec<SignIn>, as_json: bool) {
