@@ -96,6 +96,9 @@ impl<T: Weighed> Receiver<T> {
     }
 
     pub fn try_recv(&mut self) -> Option<T> {
+        if self.level.bytes.load(Relaxed) == 0 {
+            return None;
+        }
         self.receiver.try_recv().ok().inspect(|item| self.release(item))
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio_util::task::TaskTracker;
 use weir_proto::Home;
 use weir_proto::frame::Parting;
@@ -39,6 +39,8 @@ pub struct Services {
     /// The tasks that must end before the process does: those of clients, and work off the call path.
     pub connections: TaskTracker,
     pub chores: TaskTracker,
+    /// Notified whenever there has been work.
+    pub activity: Notify,
     /// Set once the daemon has been asked to end.
     pub shutdown: watch::Sender<Option<Parting>>,
 }
@@ -74,6 +76,7 @@ impl Services {
             events,
             connections: TaskTracker::new(),
             chores: TaskTracker::new(),
+            activity: Notify::new(),
             shutdown: watch::Sender::new(None),
             settings,
         })

@@ -125,7 +125,13 @@ impl Frame {
         let (tag, bulk) = match self {
             Self::Line(line) => (b'L', line),
             Self::Reply(id, line) => {
-                io::Write::write_fmt(out, format_args!("{id}\n")).expect("a vector takes any write");
+                match id {
+                    Id::Number(number) => {
+                        out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes())
+                    }
+                    Id::Json(text) => out.extend_from_slice(text.as_bytes()),
+                }
+                out.push(b'\n');
                 (b'R', line)
             }
             Self::Noteworthy(line) => (b'N', line),

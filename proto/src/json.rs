@@ -33,7 +33,10 @@ pub fn get_str<'a>(text: &'a str, path: &[&str]) -> Option<Cow<'a, str>> {
 
 /// Decodes a JSON string.
 pub fn string(text: &str) -> Option<Cow<'_, str>> {
-    serde_json::from_str::<Text>(text).ok().map(|decoded| decoded.0)
+    match text.strip_prefix('"').and_then(|open| open.strip_suffix('"')) {
+        Some(plain) if memchr::memchr2(b'\\', b'"', plain.as_bytes()).is_none() => Some(plain.into()),
+        _ => serde_json::from_str::<Text>(text).ok().map(|decoded| decoded.0),
+    }
 }
 
 /// The texts of an array's items.

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use interprocess::local_socket::Stream;
@@ -53,7 +54,7 @@ pub fn open(home: &Home, hello: &Hello, standalone: bool, patience: Duration) ->
 
 /// `None` means that the user's configuration asks for standalone.
 fn open_daemon(home: &Home, greeting: &[u8], patience: Duration) -> io::Result<Option<Attachment>> {
-    let mut socket = Socket(Arc::new(start::connect_or_start(home)?));
+    let mut socket = Socket { stream: Arc::new(start::connect_or_start(home)?), is_attached: Arc::default() };
     socket.limit_waits(Some(patience));
     let head = format!(
         "GET {ATTACH_PATH} HTTP/1.1\r\nHost: weir\r\nConnection: upgrade\r\nUpgrade: {PROTOCOL}\r\n\r\n"
@@ -92,25 +93,33 @@ fn await_verdict(reader: &mut FrameReader) -> io::Result<bool> {
 
 /// One stream, read by one thread and written by another.
 #[derive(Clone)]
-struct Socket(Arc<Stream>);
+struct Socket {
+    stream: Arc<Stream>,
+    is_attached: Arc<AtomicBool>,
+}
 
 impl Socket {
+    /// With no limit, the socket is taken to be attached.
     fn limit_waits(&self, limit: Option<Duration>) {
         // Named pipes have no time-outs and say so.
-        let _ = self.0.set_recv_timeout(limit);
-        let _ = self.0.set_send_timeout(limit);
+        let _ = self.stream.set_recv_timeout(limit);
+        let _ = self.stream.set_send_timeout(limit);
+        self.is_attached.store(limit.is_none(), Relaxed);
     }
 }
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        (&*self.0).read(buffer)
+        if self.is_attached.load(Relaxed) {
+            os::await_input(&self.stream);
+        }
+        (&*self.stream).read(buffer)
     }
 }
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (&*self.0).write(bytes)
+        (&*self.stream).write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

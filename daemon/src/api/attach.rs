@@ -29,7 +29,7 @@ pub async fn attach(
         else {
             return;
         };
-        let (source, sink) = tokio::io::split(parts.io.into_inner());
+        let Ok((source, sink)) = os::split(parts.io.into_inner()) else { return };
         let host = Host::Daemon { objection: confinement::objection(peer.pid) };
         attach::serve(services, parts.read_buf, source, sink, host).await;
         drop(peer);

@@ -29,6 +29,9 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 /// A client that is this far behind with reading is not read from either.
 const STALLED_BYTES: usize = weir_proto::MAX_MESSAGE_BYTES;
 
+/// How many queued messages are handled in one go. They are in memory already, so no bound suffers.
+const BURST: usize = 64;
+
 pub struct Session {
     services: Arc<Services>,
     plan: Arc<Plan>,
@@ -127,13 +130,14 @@ impl Session {
             let reads_servers = !is_behind && !self.to_client.is_full();
             let due = self.deadline();
             tokio::select! {
-                input = inputs.recv(), if reads_client => self.on_input(input),
-                (server, event) = next_event(&mut self.links, &mut self.turn), if reads_servers => self.on_event(server, event),
+                input = inputs.recv(), if reads_client => self.on_inputs(input, &mut inputs),
+                (server, event) = next_event(&mut self.links, &mut self.turn), if reads_servers => self.on_events(server, event),
                 () = room(&self.recorder, &self.to_client, full_server.map(|full| &self.commands[full])), if !reads_servers || full_server.is_some() => {}
                 () = &mut abandoned, if !is_stopping && full_server.is_some() => self.stop(),
                 () = crate::clock::until(due), if due.is_some() => self.on_timer(),
             }
             self.advance_ending();
+            self.services.activity.notify_one();
         }
         self.end().await;
     }
@@ -147,8 +151,29 @@ impl Session {
         self.deliver(None, now);
     }
 
-    fn on_input(&mut self, input: Option<Input>) {
+    /// Handles one input, and a burst of those that are queued behind it.
+    fn on_inputs(&mut self, first: Option<Input>, inputs: &mut Receiver<Input>) {
         let now = Instant::now();
+        self.on_input(first, now);
+        for _ in 0..BURST {
+            let Some(input) = (self.ending != Ending::Stopping).then(|| inputs.try_recv()).flatten() else {
+                return;
+            };
+            self.on_input(Some(input), now);
+        }
+    }
+
+    /// Handles one event of a link, and a burst of those that are queued behind it.
+    fn on_events(&mut self, server: usize, first: Option<Event>) {
+        let now = Instant::now();
+        self.on_event(server, first, now);
+        for _ in 0..BURST {
+            let Some(event) = self.links[server].as_mut().and_then(Receiver::try_recv) else { return };
+            self.on_event(server, Some(event), now);
+        }
+    }
+
+    fn on_input(&mut self, input: Option<Input>, now: Instant) {
         match input {
             Some(Input::Message(message)) => self.on_client_message(message, now),
             Some(Input::Oversize(skeleton)) => {
@@ -182,8 +207,7 @@ impl Session {
         }
     }
 
-    fn on_event(&mut self, server: usize, event: Option<Event>) {
-        let now = Instant::now();
+    fn on_event(&mut self, server: usize, event: Option<Event>, now: Instant) {
         let launch = &self.plan.servers[server].launch;
         match event.unwrap_or(Event::Closed(Exit::Code(1))) {
             Event::Message(message) => self.on_server_message(server, &message, now),

@@ -8,6 +8,8 @@ pub mod os;
 #[cfg(windows)]
 #[path = "windows.rs"]
 pub mod os;
+#[cfg(unix)]
+mod socket;
 mod webhook;
 
 use std::sync::Arc;
@@ -63,6 +65,8 @@ impl Daemon {
         let signalled = os::shutdown_signal()?;
         let results = services.results.clone();
         services.chores.spawn_blocking(move || results.sweep(0));
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        tokio::spawn(give_memory_back(services.clone()));
         webhook::start(&services);
         export::start(&services);
         tracing::info!("listening on {}", weir_shim::os::address(&services.home).display());
@@ -96,6 +100,7 @@ async fn accept(listener: &os::Listener, services: &Arc<Services>, present: &wat
             Ok((stream, pid)) => {
                 let peer = Peer { pid, presence: present.subscribe() };
                 present.send_replace(());
+                services.activity.notify_one();
                 let routes = TowerToHyperService::new(routes.clone());
                 let service =
                     hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
@@ -113,6 +118,19 @@ async fn accept(listener: &os::Listener, services: &Arc<Services>, present: &wat
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
         }
+    }
+}
+
+/// glibc keeps what a burst has freed until it is told not to.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+async fn give_memory_back(services: Arc<Services>) {
+    /// By then the log's and the ledger's threads have let go of their buffers too.
+    const SETTLING: Duration = Duration::from_secs(8);
+    loop {
+        services.activity.notified().await;
+        tokio::time::sleep(SETTLING).await;
+        // SAFETY: the call has no preconditions.
+        unsafe { libc::malloc_trim(0) };
     }
 }
 

@@ -14,6 +14,7 @@ use weir_proto::Home;
 use weir_proto::frame::Parting;
 use weir_shim::os::user_id;
 
+pub use super::socket::split;
 use crate::files;
 use crate::processes::Process;
 

@@ -5,6 +5,7 @@ use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::path::Path;
 
 pub use interprocess::local_socket::tokio::Stream;
+use interprocess::local_socket::tokio::{RecvHalf, SendHalf};
 use interprocess::local_socket::traits::StreamCommon;
 use interprocess::local_socket::traits::tokio::{Listener as _, Stream as _};
 use interprocess::local_socket::{GenericFilePath, ListenerOptions, Stream as LocalStream, ToFsName};
@@ -42,6 +43,10 @@ impl Listener {
 /// A pipe opened for blocking use cannot be handed to tokio, so the one just checked is opened again.
 pub async fn adopt(_checked: LocalStream, home: &Home) -> io::Result<Stream> {
     Stream::connect(home.pipe().to_fs_name::<GenericFilePath>()?).await
+}
+
+pub fn split(stream: Stream) -> io::Result<(RecvHalf, SendHalf)> {
+    Ok(stream.split())
 }
 
 /// The folder gets its access rules from the user's profile.
