@@ -7,7 +7,7 @@ use crate::support::{Client, Home, WEIR, is_running, server, signal, text, wait_
 fn kill_daemon(home: &Home) {
     let pid = home.daemon_pid().unwrap();
     signal(pid, libc::SIGKILL);
-    wait_until("the daemon has died", || !is_running(pid));
+    wait_until("a shim has started the next daemon", || home.daemon_pid().is_some_and(|next| next != pid));
 }
 
 fn start_held_call(home: &Home, client: &mut Client) -> serde_json::Value {
