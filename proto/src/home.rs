@@ -94,7 +94,9 @@ impl Home {
     /// The daemon's named pipe.
     #[cfg(windows)]
     pub fn pipe(&self) -> PathBuf {
-        format!(r"\\.\pipe\weir-{:016x}", self.fingerprint()).into()
+        // Clients differ in how they spell a drive's letter, and it is one folder all the same.
+        let caseless = Self::at(self.root.to_string_lossy().to_lowercase());
+        format!(r"\\.\pipe\weir-{:016x}", caseless.fingerprint()).into()
     }
 
     /// FNV-1a of the path, because it must be the same in every release.

@@ -56,6 +56,8 @@ pub fn open(home: &Home, hello: &Hello, standalone: bool, patience: Duration) ->
 fn open_daemon(home: &Home, greeting: &[u8], patience: Duration) -> io::Result<Option<Attachment>> {
     let mut socket = Socket { stream: Arc::new(start::connect_or_start(home)?), is_attached: Arc::default() };
     socket.limit_waits(Some(patience));
+    #[cfg(windows)]
+    let _deadline = os::deadline(socket.stream.clone(), patience);
     let head = format!(
         "GET {ATTACH_PATH} HTTP/1.1\r\nHost: weir\r\nConnection: upgrade\r\nUpgrade: {PROTOCOL}\r\n\r\n"
     );

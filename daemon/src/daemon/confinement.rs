@@ -60,8 +60,12 @@ fn traits(pid: u32) -> Vec<(&'static str, Option<String>)> {
     vec![("sandbox", is_sandboxed.then(|| pid.to_string()))]
 }
 
-/// On Windows a sandboxed process cannot open the daemon's pipe at all.
-#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+#[cfg(windows)]
+fn traits(pid: u32) -> Vec<(&'static str, Option<String>)> {
+    vec![("integrity level", weir_shim::os::integrity_level(pid).ok())]
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 fn traits(_pid: u32) -> Vec<(&'static str, Option<String>)> {
     Vec::new()
 }

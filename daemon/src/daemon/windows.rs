@@ -1,22 +1,35 @@
 //! The daemon on Windows: a named pipe that only its user can open.
 
 use std::io::{self, Write};
-use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
-use std::path::Path;
+use std::os::windows::io::{AsHandle, AsRawHandle, FromRawHandle, IntoRawHandle, OwnedHandle};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
-pub use interprocess::local_socket::tokio::Stream;
-use interprocess::local_socket::tokio::{RecvHalf, SendHalf};
+use interprocess::local_socket::Stream as LocalStream;
 use interprocess::local_socket::traits::StreamCommon;
-use interprocess::local_socket::traits::tokio::{Listener as _, Stream as _};
-use interprocess::local_socket::{GenericFilePath, ListenerOptions, Stream as LocalStream, ToFsName};
-use interprocess::os::windows::local_socket::ListenerOptionsExt;
-use interprocess::os::windows::security_descriptor::SecurityDescriptor;
+use interprocess::os::windows::security_descriptor::{AsSecurityDescriptor, SecurityDescriptor};
+use tokio::io::{ReadHalf, WriteHalf};
+pub use tokio::net::windows::named_pipe::NamedPipeServer as Stream;
+use tokio::net::windows::named_pipe::{NamedPipeClient, ServerOptions};
+use tokio::sync::Mutex;
 use weir_proto::Home;
 use weir_proto::frame::Parting;
+use windows_sys::Win32::Security::SECURITY_ATTRIBUTES;
+use windows_sys::Win32::System::Console::{STD_OUTPUT_HANDLE, SetStdHandle};
+use windows_sys::Win32::System::Pipes::GetNamedPipeClientProcessId;
 
 use crate::files;
 
-pub struct Listener(interprocess::local_socket::tokio::Listener);
+/// How long a running daemon has to answer the request to make way.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The listener of `interprocess` insists on making the pipe anew, which fails for as long as the last
+/// daemon drains its connections. It also closes connections in turn, each once its client has read all.
+pub struct Listener {
+    path: PathBuf,
+    waiting: Mutex<Stream>,
+}
 
 impl Listener {
     /// Windows has no socket activation.
@@ -25,28 +38,48 @@ impl Listener {
     }
 
     pub fn bind(path: &Path) -> io::Result<Self> {
-        let only_us = format!("D:P(A;;GA;;;{})", weir_shim::os::user_of(std::process::id())?);
-        let descriptor =
-            SecurityDescriptor::deserialize(&widestring::U16CString::from_str_truncate(only_us))?;
-        let options = ListenerOptions::new().name(path.to_fs_name::<GenericFilePath>()?);
-        options.security_descriptor(descriptor).create_tokio().map(Self)
+        Ok(Self { path: path.to_owned(), waiting: Mutex::new(instance(path)?) })
     }
 
     /// The next connection, and the process that made it.
     pub async fn accept(&self) -> io::Result<(Stream, Option<u32>)> {
-        let stream = self.0.accept().await?;
-        let pid = stream.peer_creds().ok().and_then(|peer| peer.pid());
-        Ok((stream, pid))
+        let mut waiting = self.waiting.lock().await;
+        let connected = waiting.connect().await;
+        let stream = std::mem::replace(&mut *waiting, instance(&self.path)?);
+        connected?;
+        let mut pid = 0;
+        // SAFETY: the handle is open, and the pointer is to a live value.
+        let is_known = unsafe { GetNamedPipeClientProcessId(stream.as_raw_handle(), &raw mut pid) } != 0;
+        Ok((stream, is_known.then_some(pid)))
     }
 }
 
-/// A pipe opened for blocking use cannot be handed to tokio, so the one just checked is opened again.
-pub async fn adopt(_checked: LocalStream, home: &Home) -> io::Result<Stream> {
-    Stream::connect(home.pipe().to_fs_name::<GenericFilePath>()?).await
+/// One more end of the pipe: owned by this user, open to no other, and closed to less trusted processes.
+fn instance(path: &Path) -> io::Result<Stream> {
+    let (user, level) = (weir_shim::os::user()?, weir_shim::os::integrity_level(std::process::id())?);
+    let rules = format!("O:{user}D:P(A;;GA;;;{user})S:(ML;;NWNR;;;{level})");
+    let descriptor = SecurityDescriptor::deserialize(&widestring::U16CString::from_str_truncate(rules))?;
+    let mut attributes = SECURITY_ATTRIBUTES {
+        nLength: size_of::<SECURITY_ATTRIBUTES>() as u32,
+        lpSecurityDescriptor: descriptor.as_sd().cast_mut(),
+        bInheritHandle: 0,
+    };
+    // SAFETY: the attributes and their descriptor outlive the call.
+    let pipe = unsafe {
+        ServerOptions::new().create_with_security_attributes_raw(path, (&raw mut attributes).cast())
+    }?;
+    weir_shim::os::ensure_own(pipe.as_handle())?;
+    Ok(pipe)
 }
 
-pub fn split(stream: Stream) -> io::Result<(RecvHalf, SendHalf)> {
-    Ok(stream.split())
+pub async fn adopt(stream: LocalStream, _home: &Home) -> io::Result<NamedPipeClient> {
+    let LocalStream::NamedPipe(pipe) = stream;
+    // SAFETY: the handle is given up to tokio, and was opened for overlapped use.
+    unsafe { NamedPipeClient::from_raw_handle(OwnedHandle::from(pipe).into_raw_handle()) }
+}
+
+pub fn split(stream: Stream) -> io::Result<(ReadHalf<Stream>, WriteHalf<Stream>)> {
+    Ok(tokio::io::split(stream))
 }
 
 /// The folder gets its access rules from the user's profile.
@@ -60,17 +93,24 @@ pub fn close_inherited() {}
 
 /// Closes stdout, which tells the shim that started us that we listen.
 pub fn release_starter() -> io::Result<()> {
-    // SAFETY: a detached daemon never writes to stdout again.
-    drop(unsafe { OwnedHandle::from_raw_handle(io::stdout().as_raw_handle()) });
+    let stdout = io::stdout().as_raw_handle();
+    // SAFETY: the handle is no longer stdout when it closes, so nothing writes to what gets its number next.
+    unsafe {
+        SetStdHandle(STD_OUTPUT_HANDLE, std::ptr::null_mut());
+        drop(OwnedHandle::from_raw_handle(stdout));
+    }
     Ok(())
 }
 
 /// Tells the running daemon, once, to hand its clients over.
 pub fn ask_to_make_way(home: &Home, asked: &mut Option<u32>) {
-    if let Some(mut pipe) = asked.is_none().then(|| weir_shim::os::connect(home).ok()).flatten() {
+    if asked.is_none()
+        && let Ok(pipe) = weir_shim::os::connect(home).map(Arc::new)
+    {
         *asked = pipe.peer_creds().ok().and_then(|peer| peer.pid());
-        let _ = pipe.write_all(b"POST /v1/restart HTTP/1.1\r\nHost: weir\r\nContent-Length: 0\r\n\r\n");
-        let _ = io::Read::read(&mut pipe, &mut [0]);
+        let _deadline = weir_shim::os::deadline(pipe.clone(), ANSWER_PATIENCE);
+        let _ = (&*pipe).write_all(b"POST /v1/restart HTTP/1.1\r\nHost: weir\r\nContent-Length: 0\r\n\r\n");
+        let _ = io::Read::read(&mut &*pipe, &mut [0]);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+#[cfg(unix)]
 use crate::plain_tools;
 use crate::support::{Client, Home, server, text, wait_until};
 
@@ -95,6 +96,7 @@ fn the_key_covers_what_may_change_the_answer_and_holds_no_secret() {
 }
 
 /// Gives the server its tools by a name that is not a file argument, so the cache cannot know of a change.
+#[cfg(unix)]
 pub fn with_hidden_tools(home: &Home, flags: &[&str]) -> Client {
     let script = format!("exec '{}' --era dual --record seen --tools tools.json", server());
     home.client(&[flags, &["--name", "srv", "sh", "-c", &script]].concat())

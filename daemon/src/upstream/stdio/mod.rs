@@ -43,7 +43,11 @@ pub fn resolve(program: &OsStr, context: &Context) -> io::Result<PathBuf> {
     // A relative entry is relative to the shim's directory, not to ours.
     let path = std::env::join_paths(std::env::split_paths(path).map(|folder| context.cwd.join(folder)))
         .unwrap_or_else(|_| path.to_owned());
-    which::which_in(program, Some(path), &context.cwd).map_err(|_| {
+    #[cfg(not(windows))]
+    let found = which::which_in(program, Some(path), &context.cwd).ok();
+    #[cfg(windows)]
+    let found = os::find(program, &path, context);
+    found.ok_or_else(|| {
         if Path::new(program).components().count() > 1 && context.cwd.join(program).exists() {
             io::Error::new(ErrorKind::PermissionDenied, "it is not an executable file")
         } else {

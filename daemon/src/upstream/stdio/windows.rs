@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, CreationFlags, JobObject, KillOnDrop};
@@ -9,23 +10,46 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use weir_proto::frame::{Exit, Inherited};
 use windows_sys::Win32::System::Threading::CREATE_NO_WINDOW;
 
+use crate::launch::Context;
+
 pub const DEFAULT_PATH: &str = "";
 
-/// How a server ends that had to be killed.
-pub const KILLED: Exit = Exit::Code(1);
+/// How a server ends that had to be killed. It is told apart from any code that a server may exit with.
+pub const KILLED: Exit = Exit::Signal(9);
+
+/// The kinds of file that start without a file association, in the system's usual order.
+const RUNNABLE: [&str; 4] = [".com", ".exe", ".bat", ".cmd"];
+
+/// Looks for a program by the shim's `PATHEXT`, which many clients strip. `which` would read the daemon's.
+pub fn find(program: &OsStr, path: &OsStr, context: &Context) -> Option<PathBuf> {
+    let runnable = |ending: &str| RUNNABLE.into_iter().find(|known| known.eq_ignore_ascii_case(ending));
+    let endings: Vec<&str> = match (Path::new(program).extension(), context.var("PATHEXT")) {
+        (Some(own), _) if runnable(&format!(".{}", own.display())).is_some() => vec![""],
+        (_, Some(listed)) => listed.split(';').filter_map(runnable).collect(),
+        (_, None) => RUNNABLE.into(),
+    };
+    let is_bare = Path::new(program).components().count() == 1;
+    // Windows looks in the working directory too. Coming last, a file there never shadows an installed one.
+    let mut folders = std::env::split_paths(path).filter(|_| is_bare).chain([context.cwd.clone()]);
+    folders.find_map(|folder| {
+        let named = |ending| folder.join([program, OsStr::new(ending)].join(OsStr::new("")));
+        // An app's alias is a link that cannot be followed.
+        endings.iter().map(named).find(|file| file.symlink_metadata().is_ok_and(|found| !found.is_dir()))
+    })
+}
 
 pub struct Tree {
     child: Box<dyn ChildWrapper>,
     pid: u32,
+    was_killed: bool,
 }
 
 impl Tree {
     /// The standard library runs a `.cmd` file through `cmd.exe` and quotes by its rules.
     pub fn spawn(command: Command, _name: &OsStr, _inherited: Inherited) -> io::Result<Self> {
-        let mut flags = CreationFlags(Default::default());
-        flags.0.0 = CREATE_NO_WINDOW;
+        let flags = CreationFlags(CREATE_NO_WINDOW);
         let child = CommandWrap::from(command).wrap(flags).wrap(KillOnDrop).wrap(JobObject).spawn()?;
-        Ok(Self { pid: child.id().expect("the child has not been waited for"), child })
+        Ok(Self { pid: child.id().expect("the child has not been waited for"), child, was_killed: false })
     }
 
     pub fn pid(&self) -> u32 {
@@ -41,7 +65,8 @@ impl Tree {
 
     /// Waits for the server itself, not for its whole job.
     pub async fn wait(&mut self) -> Exit {
-        Exit::Code(self.child.inner_mut().wait().await.ok().and_then(|status| status.code()).unwrap_or(1))
+        let code = self.child.inner_mut().wait().await.ok().and_then(|status| status.code());
+        code.filter(|_| !self.was_killed).map_or(KILLED, Exit::Code)
     }
 
     /// No process leaves a job.
@@ -53,6 +78,7 @@ impl Tree {
     pub fn terminate(&mut self) {}
 
     pub fn kill(&mut self) {
+        self.was_killed = true;
         let _ = self.child.start_kill();
     }
 
