@@ -55,6 +55,16 @@ impl Segment {
         permissions.set_readonly(true);
         fs::set_permissions(&self.path, permissions)
     }
+
+    /// Only some of Windows's file systems delete a read-only file.
+    #[cfg(windows)]
+    #[expect(clippy::permissions_set_readonly_false, reason = "on Windows it changes no access rules")]
+    fn remove_closed(&self) -> io::Result<()> {
+        let mut permissions = fs::metadata(&self.path)?.permissions();
+        permissions.set_readonly(false);
+        fs::set_permissions(&self.path, permissions)?;
+        fs::remove_file(&self.path).inspect_err(|_| drop(self.close()))
+    }
 }
 
 /// The segments in `folder`, oldest first.
@@ -140,6 +150,10 @@ impl Rotating {
         let mut total = bytes.max(self.segment_bytes());
         for segment in segments.iter().rev() {
             total += fs::metadata(&segment.path).map_or(0, |metadata| metadata.len());
+            #[cfg(windows)]
+            if total > self.max_bytes && segment.remove_closed().is_ok() {
+                continue;
+            }
             if total > self.max_bytes
                 && let Err(error) = fs::remove_file(&segment.path)
             {

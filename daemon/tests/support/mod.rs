@@ -87,7 +87,9 @@ impl Home {
 
     /// A path inside the user's folder. Weir's own files are under `.weir`.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().canonicalize().unwrap().join(name)
+        let path = self.folder.path().canonicalize().unwrap().join(name);
+        // No process on Windows reports its directory in the form that `canonicalize` gives.
+        if cfg!(windows) { path.to_str().unwrap().trim_start_matches(r"\\?\").into() } else { path }
     }
 
     pub fn weir_home(&self) -> weir_proto::Home {
