@@ -31,7 +31,10 @@ pub fn append_private(path: &Path) -> io::Result<File> {
 
 /// Replaces a file so that a reader sees the old bytes or the new ones, never a part.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    #[cfg(not(windows))]
     written_aside(path, bytes)?.persist(path)?;
+    #[cfg(windows)]
+    persist_patiently(written_aside(path, bytes)?, path)?;
     Ok(())
 }
 
@@ -39,6 +42,23 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
 pub fn write_private_durable(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let aside = written_aside(path, bytes)?;
     aside.as_file().sync_all()?;
+    #[cfg(not(windows))]
+    aside.persist(path)?;
+    #[cfg(windows)]
+    persist_patiently(aside, path)?;
+    Ok(())
+}
+
+/// Windows refuses to replace a file while anyone has it open, be it another Weir or a virus scanner.
+#[cfg(windows)]
+fn persist_patiently(mut aside: NamedTempFile, path: &Path) -> io::Result<()> {
+    for pause in (0..10).map(|attempt| std::time::Duration::from_millis(1 << attempt)) {
+        match aside.persist(path) {
+            Ok(_) => return Ok(()),
+            Err(refused) => aside = refused.file,
+        }
+        std::thread::sleep(pause);
+    }
     aside.persist(path)?;
     Ok(())
 }
