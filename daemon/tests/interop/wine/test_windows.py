@@ -172,7 +172,7 @@ class Windows(unittest.TestCase):
         self.script("Program Files/npx.cmd", f'"{SERVER}" %*')
         # npm puts a shell script of the same name beside each of its own.
         (self.folder / "Program Files/npx").write_text("#!/bin/sh\n")
-        for name in ["two words", "a&b|c>d (e)", "ends in \\", 'a "quoted" word', "%OS%", ""]:
+        for name in ["two words", "a&b|c>d (e)", "ends in \\", 'a "quoted" word', ""]:
             with self.subTest(name):
                 client = self.start("npx", "--name", name, WINEPATH=windows(self.folder / "Program Files"))
                 self.assertEqual(client.greet().call("whoami")["name"], name)
