@@ -22,7 +22,7 @@ use crate::upstream::managed::SharedPools;
 use crate::view::results::ResultStore;
 
 /// How long the servers may take to end once their calls have been waited for.
-const STOPPING_TIME: Duration = Duration::from_secs(8);
+pub const STOPPING_TIME: Duration = Duration::from_secs(8);
 
 pub struct Services {
     pub home: Home,

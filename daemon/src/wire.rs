@@ -17,7 +17,7 @@ const BATCH_BYTES: usize = 64 << 10;
 pub struct Reader<R> {
     source: R,
     pub buffer: BytesMut,
-    /// How much was read since the buffer was last empty.
+    /// The most that the buffer has held since it was last empty, and the same for the time before.
     burst: usize,
     last_burst: usize,
 }
@@ -45,7 +45,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             self.buffer.reserve(wanted + 2 * SMALLEST_READ);
         }
         let count = self.source.read_buf(&mut self.buffer).await.unwrap_or(0);
-        self.burst += count;
+        self.burst = self.burst.max(self.buffer.len());
         count > 0
     }
 }

@@ -5,9 +5,10 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
+use serde::de::{Deserializer, Visitor};
+
+use crate::scan;
 
 /// The text of the value that `path` leads to, through nested objects.
 pub fn get<'a>(text: &'a str, path: &[&str]) -> Option<&'a str> {
@@ -21,9 +22,15 @@ pub fn fields<'a, const N: usize>(text: &'a str, keys: [&str; N]) -> [Option<&'a
 
 /// As [`fields`], but `None` unless the whole of `text` is a valid JSON object.
 pub fn try_fields<'a, const N: usize>(text: &'a str, keys: [&str; N]) -> Option<[Option<&'a str>; N]> {
-    let mut parser = serde_json::Deserializer::from_str(text);
-    let found = parser.deserialize_map(Picker(keys)).ok()?;
-    parser.end().ok().map(|()| found)
+    let mut found = [None; N];
+    scan::members(text, |key, value| {
+        let key = decoded_key(key);
+        keys.iter()
+            .position(|wanted| *wanted == key)
+            .into_iter()
+            .for_each(|index| found[index] = Some(value));
+    })?;
+    Some(found)
 }
 
 /// The decoded string that `path` leads to.
@@ -31,23 +38,32 @@ pub fn get_str<'a>(text: &'a str, path: &[&str]) -> Option<Cow<'a, str>> {
     string(get(text, path)?)
 }
 
-/// Decodes a JSON string.
+/// Decodes a JSON string. Half a surrogate pair, which a server may leave by cutting a text, becomes U+FFFD.
 pub fn string(text: &str) -> Option<Cow<'_, str>> {
     match text.strip_prefix('"').and_then(|open| open.strip_suffix('"')) {
         Some(plain) if memchr::memchr2(b'\\', b'"', plain.as_bytes()).is_none() => Some(plain.into()),
-        _ => serde_json::from_str::<Text>(text).ok().map(|decoded| decoded.0),
+        _ => serde_json::Deserializer::from_str(text).deserialize_bytes(Lossy).ok().map(Cow::Owned),
+    }
+}
+
+fn decoded_key(quoted: &str) -> Cow<'_, str> {
+    if quoted.bytes().any(|byte| byte == b'\\') {
+        string(quoted).unwrap_or_default()
+    } else {
+        quoted[1..quoted.len() - 1].into()
     }
 }
 
 /// The texts of an array's items.
 pub fn items(text: &str) -> Option<Vec<&str>> {
-    let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-    Some(items.into_iter().map(RawValue::get).collect())
+    let mut items = Vec::new();
+    scan::items(text, |item| items.push(item))?;
+    Some(items)
 }
 
 /// Whether `text` is exactly one JSON value.
 pub fn is_valid(text: &str) -> bool {
-    serde_json::from_str::<IgnoredAny>(text).is_ok()
+    scan::is_one_value(text)
 }
 
 /// Encodes a string, or anything else whose encoding cannot fail.
@@ -99,7 +115,9 @@ pub struct Object<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 impl<'a> Object<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        serde_json::from_str(text).ok()
+        let mut members = Vec::new();
+        scan::members(text, |key, value| members.push((decoded_key(key), value.into())))?;
+        Some(Self(members))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -151,48 +169,17 @@ impl fmt::Display for Object<'_> {
     }
 }
 
-impl<'de> Deserialize<'de> for Object<'de> {
-    fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
-        parser.deserialize_map(Object::default())
-    }
-}
+struct Lossy;
 
-impl<'de> Visitor<'de> for Object<'de> {
-    type Value = Self;
+impl Visitor<'_> for Lossy {
+    type Value = String;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("an object")
+        out.write_str("a string")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((Text(key), value)) = map.next_entry::<Text, &RawValue>()? {
-            self.0.push((key, value.get().into()));
-        }
-        Ok(self)
-    }
-}
-
-/// A string that borrows from its source unless it holds an escape.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-struct Picker<'k, const N: usize>([&'k str; N]);
-
-impl<'de, const N: usize> Visitor<'de> for Picker<'_, N> {
-    type Value = [Option<&'de str>; N];
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut found = [None; N];
-        while let Some((Text(key), value)) = map.next_entry::<Text, &RawValue>()? {
-            if let Some(index) = self.0.iter().position(|wanted| *wanted == key) {
-                found[index] = Some(value.get());
-            }
-        }
-        Ok(found)
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 }
 
@@ -214,6 +201,15 @@ mod tests {
         let text = r#"{"name":"a","n\u0061me":"b"}"#;
         assert_eq!(get_str(text, &["name"]).as_deref(), Some("b"));
         assert_eq!(get(&set(text, &["name"], "1"), &["name"]), Some("1"));
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_does_not_cost_the_string() {
+        assert!(string(r#""cut \ud83d""#).unwrap().starts_with("cut \u{fffd}"));
+        assert_eq!(
+            (string(r#""\ud83d\ude00\n""#).as_deref(), string("[]"), string("1")),
+            (Some("😀\n"), None, None)
+        );
     }
 
     #[test]

@@ -9,6 +9,7 @@ pub mod lines;
 pub mod mcp;
 pub mod message;
 mod salvage;
+mod scan;
 
 pub use home::Home;
 pub use message::{Id, Kind, Message, Origin};

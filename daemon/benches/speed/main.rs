@@ -1,5 +1,5 @@
-//! Time and memory, on Linux. `cargo bench --bench speed -- [PART...]`, where a part is `calls`, `start`,
-//! `features`, `memory`, `kills`, or `servers FILE` for real servers. See docs/benchmarks.md.
+//! Time and memory, on Linux. `cargo bench --bench speed -- [PART...]`, where a part is `calls`, `pinned`, `start`,
+//! `features`, `memory`, `kills`, `soak`, or `servers FILE` for real servers. See docs/benchmarks.md.
 #![allow(clippy::print_stdout, reason = "the figures are the output")]
 
 #[path = "../support/mod.rs"]
@@ -7,8 +7,8 @@ mod support;
 
 mod calls;
 mod features;
-mod kills;
 mod memory;
+mod soak;
 mod system;
 
 fn main() {
@@ -29,7 +29,8 @@ fn main() {
             "features" => features::run(),
             "memory" => memory::own(),
             "servers" => memory::with_real_servers(words.next().expect("name a file that lists servers")),
-            "kills" => kills::run(),
+            "kills" => soak::kills(),
+            "soak" => soak::soak(),
             other => panic!("there is no part called {other}"),
         }
     }

@@ -50,6 +50,10 @@ pub fn resident_tree(pid: u32) -> f64 {
     resident(pid).unwrap_or(0.0) + children(pid).into_iter().map(resident_tree).sum::<f64>()
 }
 
+pub fn descriptors(pid: u32) -> usize {
+    std::fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count)
+}
+
 pub fn kill(pid: u32) {
     Command::new("kill").args(["-9", &pid.to_string()]).stderr(Stdio::null()).status().unwrap();
 }

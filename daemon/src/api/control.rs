@@ -79,6 +79,7 @@ async fn restart_server(
         return Err(ApiError::unknown_server(&server));
     }
     // A request that is sent once this has been answered must reach the new process.
-    futures_util::future::join_all(partings).await;
+    let patience = services.settings.daemon.drain + crate::services::STOPPING_TIME;
+    let _ = tokio::time::timeout(patience, futures_util::future::join_all(partings)).await;
     Ok(Json(Restarted { server, connections }))
 }

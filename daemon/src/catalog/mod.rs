@@ -239,6 +239,12 @@ impl Shelf for ServerShelf {
     }
 
     fn save(&self, profile: Profile, part: Part, mut answer: Answer) -> Answer {
+        let masker = Masker::for_launches([&*self.launch]);
+        // An answer that repeats one of the server's own secrets must not reach the disk.
+        if masker.knows_any(&answer.text) {
+            self.invalidate(profile);
+            return answer;
+        }
         let (key, mut store) = (self.key(profile, part), self.catalog.store());
         let earlier = store.entry(&key).filter(|entry| entry.is_error == answer.is_error);
         let earlier = earlier.and_then(|entry| Some((store.text(&entry)?, entry.meaning)));
@@ -266,7 +272,6 @@ impl Shelf for ServerShelf {
         store.put(&key, &entry);
         if let Some(old) = replaced.filter(|_| part == Part::List(ListKind::Tools)) {
             store.retain(|_| true);
-            let masker = Masker::for_launches([&*self.launch]);
             let difference = Difference::between(&masker.json(&old), &masker.json(&answer.text));
             self.catalog.changes.record(&self.launch.name, difference);
         }

@@ -121,11 +121,18 @@ async fn accept(listener: &os::Listener, services: &Arc<Services>, present: &wat
     }
 }
 
-/// glibc keeps what a burst has freed until it is told not to.
+/// Has glibc keep the memory of large messages for the next ones, and give it back once they have passed.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 async fn give_memory_back(services: Arc<Services>) {
     /// By then the log's and the ledger's threads have let go of their buffers too.
     const SETTLING: Duration = Duration::from_secs(8);
+    // SAFETY: the calls have no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        // Trimming reaches the whole of only the first arena.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
     loop {
         services.activity.notified().await;
         tokio::time::sleep(SETTLING).await;

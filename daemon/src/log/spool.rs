@@ -195,6 +195,7 @@ impl<S: Sink> Spool<S> {
     fn run(&self) {
         /// After a batch the thread looks again this soon, so that steady traffic need not wake it twice.
         const DOZE: Duration = Duration::from_millis(100);
+        defer_to_traffic();
         let mut state = self.lock();
         let Some(mut sink) = state.resting.take() else { return };
         let mut batch = VecDeque::new();
@@ -240,6 +241,15 @@ impl<S: Sink> Spool<S> {
 
     fn lock(&self) -> MutexGuard<'_, State<S>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Keeps this thread's waking from interrupting the thread that woke it. Its share of the processor stays.
+fn defer_to_traffic() {
+    // SAFETY: a plain system call with a pointer to a live value, for which all zeroes are valid.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
     }
 }
 

@@ -48,6 +48,13 @@ impl Masker {
         if self.suspects(json) { walk::mask(self, json, 0) } else { json.into() }
     }
 
+    /// Whether a text holds one of the values that the launches were given.
+    pub fn knows_any(&self, text: &str) -> bool {
+        let mut spans = Vec::new();
+        self.known.find(text, &mut spans);
+        !spans.is_empty()
+    }
+
     /// Whether `text` could hold a secret, as it stands or once its JSON escapes are decoded.
     fn suspects(&self, text: &str) -> bool {
         labelled::suspects(text) || shapes::suspects(text) || self.known.suspects(text)

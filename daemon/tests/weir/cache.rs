@@ -74,6 +74,14 @@ fn an_entry_lasts_a_day_unless_set_otherwise() {
 }
 
 #[test]
+fn a_list_that_repeats_the_servers_secret_is_served_but_not_stored() {
+    let home = Home::new();
+    home.write("a", plain_tools(&["uses-canary-canary"]));
+    assert_eq!(list(&home, "a", &["--token", "canary-canary"]), ["uses-canary-canary"]);
+    assert_eq!(home.weir_json(&["cache"])["entries"], json!([]));
+}
+
+#[test]
 fn a_damaged_cache_is_started_afresh() {
     let home = Home::new();
     home.session(&["--on-demand", server()]).tools();

@@ -6,6 +6,8 @@ mod directory;
 mod lists;
 mod opening;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
@@ -44,6 +46,8 @@ pub struct Merge {
     greeters: Vec<(Id, Option<Instant>)>,
     /// What members have said before the client's session began.
     unspoken: Option<Vec<Message>>,
+    /// Whether the client has gone on after its opening, which a script may do without awaiting the answer.
+    has_gone_on: bool,
     /// The requests at members, by the id that the member has.
     pending: HashMap<Id, Pending>,
     /// The members' requests at the client, by the id that the client has.
@@ -97,6 +101,7 @@ impl Merge {
             patience: None,
             greeters: Vec::new(),
             unspoken: None,
+            has_gone_on: false,
             pending: HashMap::new(),
             questions: HashMap::new(),
             gatherings: BTreeMap::new(),
@@ -207,6 +212,7 @@ impl Merge {
     /// Answers whatever need wait no longer.
     fn advance(&mut self) {
         self.answer_greeters();
+        self.say_unspoken();
         ListKind::ALL.into_iter().for_each(|kind| self.complete_gathering(kind));
     }
 
@@ -258,7 +264,12 @@ impl Merge {
     }
 
     fn begin_session(&mut self) {
-        if self.greeters.is_empty() {
+        self.has_gone_on = true;
+        self.say_unspoken();
+    }
+
+    fn say_unspoken(&mut self) {
+        if self.has_gone_on && self.greeters.is_empty() {
             self.unspoken.take().into_iter().flatten().for_each(|message| self.tell(message));
         }
     }

@@ -92,7 +92,7 @@ impl Merge {
         superseded
             .iter()
             .for_each(|id| self.tell(failure(id, "The client has opened again in another era.")));
-        self.unspoken = awaits_session.then(Vec::new);
+        (self.unspoken, self.has_gone_on) = (awaits_session.then(Vec::new), false);
         self.patience = Some(self.now + FIRST_PATIENCE);
         for (index, member) in self.members.iter_mut().enumerate() {
             let mut out = crate::router::bridge::Crossing::default();

@@ -13,14 +13,14 @@ pub mod reaper;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::AsyncRead;
 use tokio::process::{ChildStdin, Command as Process};
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use weir_proto::frame::Exit;
 use weir_proto::lines::Line;
 
@@ -34,7 +34,7 @@ use crate::wire::{LineReader, Reader, Writer};
 const EOF_GRACE: Duration = Duration::from_millis(500);
 /// How long a process has between being asked to end and being killed.
 const TERM_GRACE: Duration = Duration::from_secs(2);
-/// How long silence on a dead server's output is borne. A process that left the tree may hold it open.
+/// How long a dead server's output is waited for. A process that left the tree may hold it open.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 
 /// The file that `program` names, by the shim's `PATH` and directory.
@@ -99,8 +99,8 @@ async fn supervise(mut tree: Tree, mut commands: Receiver<Command>, events: &Sen
     let (stdin, stdout, stderr) = tree.take_pipes();
     let dead = CancellationToken::new();
     let relays = [
-        tokio::spawn(relay_stdout(stdout, events.clone(), dead.clone())),
-        tokio::spawn(relay_stderr(stderr, events.clone(), dead.clone())),
+        tokio::spawn(relay_stdout(stdout, events.clone(), Listening::until(&dead))),
+        tokio::spawn(relay_stderr(stderr, events.clone(), Listening::until(&dead))),
     ];
     let exit = live(&mut tree, stdin, &mut commands).await;
     drop(commands);
@@ -175,28 +175,37 @@ async fn feed(stdin: &mut Option<Writer<ChildStdin>>, commands: &mut Receiver<Co
     }
 }
 
-/// The outcome of a read, unless the server is dead and nothing comes.
-async fn unless_silent<T>(
-    read: impl Future<Output = T>,
-    dead: &mut (impl Future + Unpin),
-    is_dead: &mut bool,
-) -> Option<T> {
-    let mut read = pin!(read);
-    if !*is_dead {
-        tokio::select! {
-            biased;
-            outcome = &mut read => return Some(outcome),
-            _ = dead => *is_dead = true,
-        }
-    }
-    timeout(LAST_OUTPUT, read).await.ok()
+/// Reads a server's output until shortly after its death.
+struct Listening {
+    dead: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// Once it is dead: how much longer its output is waited for, in all.
+    left: Option<Duration>,
 }
 
-async fn relay_stdout(stdout: impl AsyncRead + Unpin, events: Sender<Event>, dead: CancellationToken) {
-    let (mut lines, mut dead, mut is_dead) = (LineReader::new(stdout), pin!(dead.cancelled()), false);
-    while let Some(line) =
-        unless_silent(lines.next(), &mut dead, &mut is_dead).await.unwrap_or_else(|| lines.rest())
-    {
+impl Listening {
+    fn until(dead: &CancellationToken) -> Self {
+        Self { dead: Box::pin(dead.clone().cancelled_owned()), left: None }
+    }
+
+    async fn to<T>(&mut self, read: impl Future<Output = T>) -> Option<T> {
+        let mut read = pin!(read);
+        if self.left.is_none() {
+            tokio::select! {
+                biased;
+                outcome = &mut read => return Some(outcome),
+                () = &mut self.dead => {}
+            }
+        }
+        let (left, started) = (self.left.unwrap_or(LAST_OUTPUT), Instant::now());
+        let outcome = timeout(left, read).await.ok();
+        self.left = Some(left.saturating_sub(started.elapsed()));
+        outcome
+    }
+}
+
+async fn relay_stdout(stdout: impl AsyncRead + Unpin, events: Sender<Event>, mut listening: Listening) {
+    let mut lines = LineReader::new(stdout);
+    while let Some(line) = listening.to(lines.next()).await.unwrap_or_else(|| lines.rest()) {
         events.send(match line {
             Line::Whole(message) => Event::Message(message),
             Line::Oversize(skeleton) => Event::Oversize(skeleton),
@@ -205,9 +214,9 @@ async fn relay_stdout(stdout: impl AsyncRead + Unpin, events: Sender<Event>, dea
     }
 }
 
-async fn relay_stderr(stderr: impl AsyncRead + Unpin, events: Sender<Event>, dead: CancellationToken) {
-    let (mut reader, mut dead, mut is_dead) = (Reader::new(stderr), pin!(dead.cancelled()), false);
-    while unless_silent(reader.fill(), &mut dead, &mut is_dead).await == Some(true) {
+async fn relay_stderr(stderr: impl AsyncRead + Unpin, events: Sender<Event>, mut listening: Listening) {
+    let mut reader = Reader::new(stderr);
+    while listening.to(reader.fill()).await == Some(true) {
         events.send(Event::Stderr(reader.buffer.split().freeze()));
         events.room().await;
     }

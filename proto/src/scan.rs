@@ -1,0 +1,230 @@
+//! Checks JSON and finds where its values end, without decoding any. Every message passes through here,
+//! and most of a message is one string, so strings are read a block at a time. Nesting has no limit.
+
+use wide::u8x16;
+
+const BLOCK: usize = 16;
+
+/// Visits each member of the object that is the whole of `text`: its key, still quoted, and its value.
+pub(crate) fn members<'a>(text: &'a str, mut visit: impl FnMut(&'a str, &'a str)) -> Option<()> {
+    let bytes = text.as_bytes();
+    sequence(bytes, b'{', b'}', |at| {
+        let (key_end, start) = key(bytes, at)?;
+        let end = value(bytes, start)?;
+        visit(&text[at..key_end], &text[start..end]);
+        Some(end)
+    })
+}
+
+/// Visits each item of the array that is the whole of `text`.
+pub(crate) fn items<'a>(text: &'a str, mut visit: impl FnMut(&'a str)) -> Option<()> {
+    sequence(text.as_bytes(), b'[', b']', |at| {
+        value(text.as_bytes(), at).inspect(|end| visit(&text[at..*end]))
+    })
+}
+
+pub(crate) fn is_one_value(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    value(bytes, space(bytes, 0)).is_some_and(|end| space(bytes, end) == bytes.len())
+}
+
+/// `element` takes where one starts and returns where it ends, as do the functions below.
+fn sequence(
+    bytes: &[u8],
+    open: u8,
+    close: u8,
+    mut element: impl FnMut(usize) -> Option<usize>,
+) -> Option<()> {
+    let mut at = space(bytes, expect(bytes, space(bytes, 0), open)?);
+    if bytes.get(at) != Some(&close) {
+        at = space(bytes, element(at)?);
+        while bytes.get(at) == Some(&b',') {
+            at = space(bytes, element(space(bytes, at + 1))?);
+        }
+    }
+    (space(bytes, expect(bytes, at, close)?) == bytes.len()).then_some(())
+}
+
+fn value(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let mut open = Nesting::default();
+    loop {
+        at = match *bytes.get(at)? {
+            b'"' => string(bytes, at + 1)?,
+            bracket @ (b'{' | b'[') => {
+                let (inner, is_object) = (space(bytes, at + 1), bracket == b'{');
+                if *bytes.get(inner)? != closer(is_object) {
+                    open.push(is_object);
+                    at = if is_object { key(bytes, inner)?.1 } else { inner };
+                    continue;
+                }
+                inner + 1
+            }
+            b't' => word(bytes, at, b"true")?,
+            b'f' => word(bytes, at, b"false")?,
+            b'n' => word(bytes, at, b"null")?,
+            _ => number(bytes, at)?,
+        };
+        // A value has ended. So may the containers around it, or else the next value starts.
+        loop {
+            let Some(is_object) = open.innermost() else { return Some(at) };
+            at = space(bytes, at);
+            if bytes.get(at) == Some(&b',') {
+                at = space(bytes, at + 1);
+                at = if is_object { key(bytes, at)?.1 } else { at };
+                break;
+            }
+            at = expect(bytes, at, closer(is_object))?;
+            open.pop();
+        }
+    }
+}
+
+fn closer(is_object: bool) -> u8 {
+    if is_object { b'}' } else { b']' }
+}
+
+/// Returns where the key ends, and where its value starts.
+fn key(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
+    let end = string(bytes, expect(bytes, at, b'"')?)?;
+    Some((end, space(bytes, expect(bytes, space(bytes, end), b':')?)))
+}
+
+/// `at` is just after the opening quote.
+fn string(bytes: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        let (block, mut marks) = (at, specials(bytes, at));
+        at += BLOCK;
+        while marks != 0 {
+            let mark = block + marks.trailing_zeros() as usize;
+            let escape_end = match (*bytes.get(mark)?, bytes.get(mark + 1)) {
+                (b'"', _) => return Some(mark + 1),
+                (b'\\', Some(b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't')) => mark + 2,
+                (b'\\', Some(b'u')) if bytes.get(mark + 2..mark + 6)?.iter().all(u8::is_ascii_hexdigit) => {
+                    mark + 6
+                }
+                _ => return None,
+            };
+            marks &= u32::MAX << (escape_end - block);
+            at = at.max(escape_end);
+        }
+    }
+}
+
+/// One bit for each quote, backslash and control character in the block at `at`, and for each place past the end.
+fn specials(bytes: &[u8], at: usize) -> u32 {
+    let rest = bytes.get(at..).unwrap_or_default();
+    let block = u8x16::from_array(rest.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; BLOCK];
+        padded[..rest.len()].copy_from_slice(rest);
+        padded
+    }));
+    let is = |byte| block.simd_eq(u8x16::splat(byte));
+    (is(b'"') | is(b'\\') | block.min(u8x16::splat(0x1f)).simd_eq(block)).to_bitmask()
+}
+
+fn number(bytes: &[u8], start: usize) -> Option<usize> {
+    let digits = |at: usize| {
+        Some(at + bytes.get(at..)?.iter().take_while(|byte| byte.is_ascii_digit()).count())
+            .filter(|end| *end > at)
+    };
+    let after = |at: usize, any: &[u8]| bytes.get(at).filter(|byte| any.contains(byte)).map(|_| at + 1);
+    let whole = after(start, b"-").unwrap_or(start);
+    let mut at = after(whole, b"0").or_else(|| digits(whole))?;
+    if let Some(fraction) = after(at, b".") {
+        at = digits(fraction)?;
+    }
+    after(at, b"eE").map_or(Some(at), |exponent| digits(after(exponent, b"+-").unwrap_or(exponent)))
+}
+
+fn word(bytes: &[u8], at: usize, word: &[u8]) -> Option<usize> {
+    bytes[at..].starts_with(word).then_some(at + word.len())
+}
+
+fn expect(bytes: &[u8], at: usize, byte: u8) -> Option<usize> {
+    (bytes.get(at) == Some(&byte)).then_some(at + 1)
+}
+
+fn space(bytes: &[u8], mut at: usize) -> usize {
+    while matches!(bytes.get(at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
+        at += 1;
+    }
+    at
+}
+
+/// A stack of whether each open container is an object, which allocates only beyond 64 levels.
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    inner: u64,
+    outer: Vec<u64>,
+}
+
+impl Nesting {
+    fn push(&mut self, is_object: bool) {
+        if self.depth > 0 && self.depth.is_multiple_of(64) {
+            self.outer.push(self.inner);
+        }
+        (self.depth, self.inner) = (self.depth + 1, self.inner << 1 | u64::from(is_object));
+    }
+
+    fn pop(&mut self) {
+        (self.depth, self.inner) = (self.depth - 1, self.inner >> 1);
+        if self.depth.is_multiple_of(64) {
+            self.inner = self.outer.pop().unwrap_or(0);
+        }
+    }
+
+    fn innermost(&self) -> Option<bool> {
+        (self.depth > 0).then_some(self.inner & 1 == 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde::de::IgnoredAny;
+    use serde_json::value::RawValue;
+
+    use super::*;
+
+    fn valid() -> impl Strategy<Value = String> {
+        let string = r#""([a-z é]{0,20}|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}){0,6}""#;
+        let leaves = prop_oneof![
+            string,
+            "-?(0|[1-9][0-9]{0,3})(\\.[0-9]{1,2})?([eE][+-]?[0-9]{1,3})?",
+            "true|false|null"
+        ];
+        leaves.prop_recursive(4, 20, 4, move |inner| {
+            let member = (string, "[ \t\r\n]?", inner.clone())
+                .prop_map(|(key, gap, value)| format!("{gap}{key}{gap}:{gap}{value}{gap}"));
+            prop_oneof![
+                prop::collection::vec(inner, 0..4).prop_map(|items| format!("[{}]", items.join(" , "))),
+                prop::collection::vec(member, 0..4).prop_map(|members| format!(" {{{}}}", members.join(","))),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn it_agrees_with_serde_json(mut text in valid(), at: prop::sample::Index, cut in 0..3usize, damage in "[\\[\\]{}\",:\\\\ue0.+ \x01\x1f-]?") {
+            let start = text.floor_char_boundary(at.index(text.len() + 1));
+            text.replace_range(start..text.ceil_char_boundary(start + cut), &damage);
+            let is_valid = serde_json::from_str::<IgnoredAny>(&text).is_ok();
+            prop_assert_eq!(is_one_value(&text), is_valid);
+            prop_assert_eq!(members(&text, |_, _| {}).is_some(), is_valid && text.trim_start().starts_with('{'));
+            let (mut ours, theirs) = (Vec::new(), serde_json::from_str::<Vec<&RawValue>>(&text).ok());
+            let ours = items(&text, |item| ours.push(item)).map(|()| ours);
+            prop_assert_eq!(ours, theirs.map(|items| items.into_iter().map(RawValue::get).collect()));
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_matched_all_the_way() {
+        let (open, close) = (r#"[{"a":["#.repeat(100_000), "]}]".repeat(100_000));
+        assert!(is_one_value(&format!("{open}{close}")));
+        assert!(!is_one_value(&format!("{open}{}", close.replacen("]}]]}]", "]}]]]}", 1))));
+    }
+}
