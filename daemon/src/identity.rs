@@ -12,8 +12,8 @@ use crate::upstream::stdio;
 pub type Digest = [u8; 16];
 
 /// Variables that differ between two windows or two runs and say nothing about the server's work.
-/// A trailing `*` stands for any ending.
-const VOLATILE: [&str; 71] = [
+/// A trailing `*` stands for any ending but that of a secret's name.
+const VOLATILE: &[&str] = &[
     // Shells and terminals
     "_",
     "OLDPWD",
@@ -48,7 +48,7 @@ const VOLATILE: [&str; 71] = [
     "SSH_TTY",
     "SSH_CLIENT",
     "SSH_CONNECTION",
-    "STARSHIP_*",
+    "STARSHIP_SESSION_KEY",
     "ATUIN_SESSION",
     "ATUIN_HISTORY_ID",
     "FNM_MULTISHELL_PATH",
@@ -72,7 +72,9 @@ const VOLATILE: [&str; 71] = [
     "CLAUDECODE",
     "CLAUDE_CODE_SESSION_ID",
     "CLAUDE_CODE_LAUNCHED_BY_*",
-    "CLAUDE_CODE_MESSAGING_*",
+    "CLAUDE_CODE_MESSAGING_SOCKET",
+    "CLAUDE_CODE_MESSAGING_TOKEN",
+    "VSCODE_GIT_IPC_AUTH_TOKEN",
     "CLAUDE_CODE_CHILD_NOTES_DIR",
     "CLAUDE_CODE_ENTRYPOINT",
     "CLAUDE_CODE_SSE_PORT",
@@ -184,9 +186,8 @@ pub fn digest<T: AsRef<[u8]>>(values: impl IntoIterator<Item = T>) -> Digest {
 }
 
 fn is_volatile(name: &str) -> bool {
-    VOLATILE
-        .iter()
-        .any(|pattern| pattern.strip_suffix('*').map_or(*pattern == name, |start| name.starts_with(start)))
+    let is_like = |start| name.starts_with(start) && !crate::mask::is_secret_variable(name);
+    VOLATILE.iter().any(|pattern| pattern.strip_suffix('*').map_or(*pattern == name, is_like))
 }
 
 fn variable_digest(name: &str, value: &OsStr) -> Digest {

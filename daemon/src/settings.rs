@@ -96,6 +96,11 @@ impl std::fmt::Debug for WebhookSettings {
 }
 
 impl Settings {
+    /// In place of settings that cannot be read, which may be those that turn the log off.
+    pub fn fallback() -> Self {
+        Self { log: LogSettings { enabled: false, ..LogSettings::default() }, ..Self::default() }
+    }
+
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.settings();
         let text = match files::read_text(&path) {
@@ -118,6 +123,7 @@ impl Settings {
 pub fn duration<'de, D: Deserializer<'de>>(parser: D) -> Result<Duration, D::Error> {
     /// Keeps sums with the clock from overflowing.
     const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
-    let span = humantime::parse_duration(&String::deserialize(parser)?).map_err(serde::de::Error::custom)?;
+    let span = String::deserialize(parser).ok().and_then(|text| humantime::parse_duration(&text).ok());
+    let span = span.ok_or_else(|| serde::de::Error::custom("expected a span of time, such as \"30m\""))?;
     Ok(span.min(LONGEST))
 }

@@ -267,10 +267,14 @@ impl Message {
         Self { text: self.text.to_string().into(), not_utf8: None, ..self.clone() }
     }
 
-    /// The members of a batch.
+    /// The members of a batch. One that is itself an array is no message, and so no batch either.
     pub fn members(&self) -> Vec<Self> {
-        let members = json::items(self.text()).unwrap_or_default();
-        members.into_iter().map(|member| Self::from_json(member.to_owned(), self.origin)).collect()
+        let members =
+            (self.kind == Kind::Batch).then(|| json::items(self.text())).flatten().unwrap_or_default();
+        let flatten = |member: Self| {
+            if member.kind == Kind::Batch { Self { kind: Kind::OtherJson, ..member } } else { member }
+        };
+        members.into_iter().map(|member| flatten(Self::from_json(member.to_owned(), self.origin))).collect()
     }
 
     /// What can be told of a broken message: one with the same id and method, and no body.

@@ -1,6 +1,7 @@
 //! A read buffer that is small while messages are, and gives back what a large one took.
 
 use std::io::{self, ErrorKind, Read};
+use std::ops::RangeInclusive;
 
 use bytes::BytesMut;
 
@@ -9,21 +10,27 @@ pub const BULK_BYTES: usize = 16 << 10;
 
 const SMALLEST_READ: usize = 8 << 10;
 const LARGEST_READ: usize = 256 << 10;
-/// An allocation beyond this is not kept for the next message.
-const KEPT_BYTES: usize = 2 << 20;
+/// An allocation in this range is kept only while large messages follow each other, and a larger one never.
+const LARGE: RangeInclusive<usize> = 128 << 10..=2 << 20;
 
 #[derive(Default)]
 pub struct ReadBuffer {
     pub bytes: BytesMut,
     read_size: usize,
+    /// The most that it has held since it was last empty, and the same for the time before.
     peak: usize,
+    last_peak: usize,
 }
 
 impl ReadBuffer {
     /// Appends one read and returns its size.
     pub fn fill(&mut self, source: &mut impl Read) -> io::Result<usize> {
-        if self.bytes.is_empty() && self.peak > KEPT_BYTES {
-            *self = Self::default();
+        if self.bytes.is_empty() {
+            let is_run = LARGE.contains(&self.peak) && LARGE.contains(&self.last_peak);
+            if self.peak.max(self.last_peak) >= *LARGE.start() && !is_run {
+                (self.bytes, self.read_size) = (BytesMut::new(), 0);
+            }
+            self.last_peak = std::mem::take(&mut self.peak);
         }
         let (start, wanted) = (self.bytes.len(), self.read_size.max(SMALLEST_READ));
         self.bytes.resize(start + wanted, 0);
@@ -38,5 +45,14 @@ impl ReadBuffer {
         self.read_size = (if count == wanted { count * 16 } else { count * 2 }).min(LARGEST_READ);
         self.peak = self.peak.max(self.bytes.len());
         outcome
+    }
+}
+
+/// glibc stops returning large allocations to the system once one has been freed, unless it is given a size.
+pub fn return_large_allocations() {
+    // SAFETY: the call has no preconditions.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, *LARGE.start() as i32);
     }
 }

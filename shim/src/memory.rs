@@ -20,6 +20,11 @@ impl Memory {
         if message.kind() == Kind::Batch {
             return message.members().iter().for_each(|member| self.sending(member));
         }
+        if message.method() == mcp::INITIALIZE {
+            // The client no longer waits for its probe, which the server may never answer.
+            let probe = self.standing.iter().find(|earlier| earlier.method() == mcp::DISCOVER);
+            probe.and_then(Message::id).iter().for_each(|id| self.answered(id));
+        }
         if let Some(id) = message.request_id() {
             *self.pending.entry(id).or_default() += 1;
         }

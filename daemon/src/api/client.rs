@@ -30,7 +30,7 @@ impl Client {
     }
 
     pub async fn connect_or_start(home: &Home) -> Result<Self> {
-        Self::over(weir_shim::connect_or_start(home).context("cannot start the daemon")?, home).await
+        Self::over(weir_shim::connect_or_start(home).context("no daemon")?, home).await
     }
 
     async fn over(stream: Stream, home: &Home) -> Result<Self> {

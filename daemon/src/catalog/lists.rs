@@ -11,6 +11,11 @@ use crate::identity::{Digest, digest};
 const MAX_PAGES: usize = 10_000;
 const MAX_LIST_BYTES: usize = weir_proto::MAX_MESSAGE_BYTES - 4096;
 
+/// Starts the URI of a resource that two servers both have. The server's name and the real URI follow.
+const QUALIFIED_URI: &str = "weir://";
+/// Clients add their own prefix to a name, and providers reject one above 64 characters.
+const MAX_PREFIX_CHARS: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ListKind {
     Tools,
@@ -83,6 +88,23 @@ impl ListKind {
     /// The items of a result.
     pub fn items(self, result: &str) -> Vec<&str> {
         json::get(result, &[self.names().field]).and_then(json::items).unwrap_or_default()
+    }
+
+    /// The name that an item goes by behind an endpoint where its own is not enough.
+    pub fn qualified(self, server: &str, real: &str) -> String {
+        let safe = |character: char| {
+            if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' }
+        };
+        let server = server.chars().map(safe);
+        match self {
+            Self::Tools | Self::Prompts => {
+                let room = MAX_PREFIX_CHARS.min(63usize.saturating_sub(real.len())).max(1);
+                format!("{}_{real}", server.take(room).collect::<String>())
+            }
+            Self::Resources | Self::Templates => {
+                format!("{QUALIFIED_URI}{}/{real}", server.collect::<String>())
+            }
+        }
     }
 
     /// Whether a `subscriptions/listen` request asks to hear of this list's changes.

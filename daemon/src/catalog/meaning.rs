@@ -10,7 +10,7 @@ use super::ListKind;
 use crate::identity::{Digest, digest};
 
 /// The keywords whose value is a set, which some servers print in another order at every start.
-const UNORDERED: [&str; 5] = ["required", "enum", "type", "default", "examples"];
+const UNORDERED: [&str; 3] = ["required", "enum", "type"];
 
 /// The same for two lists that differ only in the order of items, keys or sets.
 pub fn of_list(kind: ListKind, result: &str) -> Digest {

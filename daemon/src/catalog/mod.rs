@@ -249,10 +249,10 @@ impl Shelf for ServerShelf {
         let earlier = store.entry(&key).filter(|entry| entry.is_error == answer.is_error);
         let earlier = earlier.and_then(|entry| Some((store.text(&entry)?, entry.meaning)));
         let lifetime_hints = |text| json::fields(text, ["ttlMs", "cacheScope"]);
-        let mut replaced = None;
+        let (mut replaced, is_tools) = (None, part == Part::List(ListKind::Tools));
         match earlier {
             Some((text, meaning)) if meaning != answer.meaning => replaced = Some(text),
-            Some((text, _)) if lifetime_hints(&text) == lifetime_hints(&answer.text.clone()) => {
+            Some((text, _)) if is_tools && lifetime_hints(&text) == lifetime_hints(&answer.text.clone()) => {
                 answer.text = text.into()
             }
             _ => {}
@@ -270,7 +270,7 @@ impl Shelf for ServerShelf {
             schemas,
         };
         store.put(&key, &entry);
-        if let Some(old) = replaced.filter(|_| part == Part::List(ListKind::Tools)) {
+        if let Some(old) = replaced.filter(|_| is_tools) {
             store.retain(|_| true);
             let difference = Difference::between(&masker.json(&old), &masker.json(&answer.text));
             self.catalog.changes.record(&self.launch.name, difference);

@@ -39,6 +39,7 @@ Exit status: 0 success, 1 the tool reported an error, 2 no such tool or argument
 pub struct Args {
     /// A server that a client uses, or one in your clients' configs
     server: String,
+    /// One of its tools, as `weir tools SERVER` lists them
     tool: String,
     /// KEY=VALUE (typed by the tool's schema), KEY:=JSON, a JSON object, or - to read one from stdin
     arguments: Vec<String>,
@@ -113,7 +114,7 @@ pub(super) async fn or_configured<T>(
     let Some(configured) = is_unknown.then(|| servers::find(server, &context)).flatten() else {
         return asked;
     };
-    let services = Services::standalone(home)?;
+    let (configured, services) = (configured?, Services::standalone(home)?);
     let outcome = async { work(&services, &mut Script::open(&services, &configured).await?).await }.await;
     services.close(Parting::Stopped, Duration::ZERO).await;
     outcome

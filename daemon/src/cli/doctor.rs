@@ -21,7 +21,7 @@ use crate::script::Script;
 use crate::services::Services;
 use crate::settings::Settings;
 use crate::setup::clients;
-use crate::setup::servers::{self, Configured};
+use crate::setup::servers::{self, Configured, Untried};
 use crate::upstream::stdio;
 
 const DAEMON_PATIENCE: Duration = Duration::from_secs(5);
@@ -61,7 +61,10 @@ impl Check {
 
 pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let (context, settings) = (Context::current()?, Settings::load(home));
-    let services = Services::with_settings(home, settings.as_ref().cloned().unwrap_or_default());
+    let services = Services::with_settings(
+        home,
+        settings.as_ref().map_or_else(|_| Settings::fallback(), Settings::clone),
+    );
     let mut checks = vec![
         Check::new("shim", shim()),
         Check::new("permissions", permissions(home)),
@@ -172,7 +175,10 @@ async fn daemon(home: &Home) -> Result<String> {
 async fn try_entry(services: &Arc<Services>, entry: Configured) -> Check {
     let Configured { name, client, file, shim, plan } = entry;
     let outcome = async {
-        let plan = plan?;
+        let plan = match plan {
+            Err(error) if error.is::<Untried>() => return Ok(format!("not tried, as {error}")),
+            plan => plan?,
+        };
         if let Some(shim) = &shim {
             let found = stdio::resolve(shim.as_ref(), &plan.context);
             found.with_context(|| {

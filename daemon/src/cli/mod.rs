@@ -48,7 +48,7 @@ enum Verb {
     Setup(setup::Args),
     /// Check the daemon and each configured server, and name the fixes
     Doctor(doctor::Args),
-    /// Stand in for a server, as weir-shim does
+    /// Stand in for an MCP server, log its traffic and, if asked, cut its tokens (also run as weir-shim)
     Run(Box<ShimArgs>),
     /// Show the daemon, its clients and its servers
     Status(status::Args),

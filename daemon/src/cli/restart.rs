@@ -22,6 +22,8 @@ pub struct Args {
 
 pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let Some(server) = args.server else {
+        // The next daemon would not start.
+        crate::settings::Settings::load(home)?;
         stop::end_daemon(home, "/v1/restart").await?;
         let status: Status = Client::connect_or_start(home).await?.get("/v1/status").await?;
         if args.json {

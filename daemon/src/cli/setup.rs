@@ -13,6 +13,7 @@ use crate::setup::clients::{self, CLIENTS, ConfigFile};
 use crate::setup::{self, Action, Proposal, Shim};
 
 #[derive(clap::Args)]
+#[command(after_help = format!("It knows the files of {}.", CLIENTS.map(|client| client.name).join(", ")))]
 pub struct Args {
     /// The config files to change [default: your clients' own, and this folder's]
     files: Vec<PathBuf>,
@@ -34,7 +35,14 @@ pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let cwd = std::env::current_dir()?;
     let named = |paths: &[PathBuf]| paths.iter().map(|path| clients::named(path, &cwd)).collect();
     let files: Vec<ConfigFile> = match &args.files[..] {
-        [] if args.undo => named(&setup::changed_files(home)?),
+        [] if args.undo => {
+            let mut files = clients::discover(&cwd);
+            let elsewhere = setup::changed_files(home)?
+                .into_iter()
+                .filter(|path| files.iter().all(|file| file.path != *path));
+            files.extend::<Vec<_>>(named(&elsewhere.collect::<Vec<_>>()));
+            files
+        }
         [] => clients::discover(&cwd),
         paths => named(paths),
     };
@@ -48,7 +56,7 @@ pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         .iter()
         .filter_map(|file| Some((file, propose(file).map_err(|error| errors.push(error)).ok()?)))
         .collect();
-    proposals.retain(|(_, proposal)| args.undo || !proposal.entries.is_empty());
+    proposals.retain(|(_, proposal)| !proposal.entries.is_empty());
     if !args.json {
         proposals.iter().for_each(|(_, proposal)| show(proposal));
     }
@@ -69,7 +77,8 @@ pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         output::json(&json!({"files": files, "changed": changed}));
     } else {
         for (path, backup) in &changed {
-            let backup = backup.as_ref().map(|backup| format!(" The original is in {}.", backup.display()));
+            let backup =
+                backup.as_ref().map(|backup| format!(" Its earlier text is in {}.", backup.display()));
             output::line(printable(&format!("Changed {}.{}", path.display(), backup.unwrap_or_default())));
         }
         output::line(conclusion(
@@ -80,16 +89,22 @@ pub async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         ));
     }
     errors.iter().for_each(|error| output::complain(&format!("{error:#}")));
-    Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_stuck = args.undo
+        && proposals
+            .iter()
+            .flat_map(|(_, proposal)| &proposal.entries)
+            .any(|entry| entry.action == Action::Leave);
+    Ok(if errors.is_empty() && !is_stuck { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn conclusion(args: &Args, found_nothing: bool, proposed_nothing: bool, changed_nothing: bool) -> String {
     match () {
         () if found_nothing && args.undo => "There is nothing to undo.".to_owned(),
+        () if found_nothing && !args.files.is_empty() => "No servers are listed there.".to_owned(),
         () if found_nothing => {
             format!("No servers were found in the configs of {}. Name a file: weir setup FILE", CLIENTS.map(|client| client.name).join(", "))
         }
-        () if proposed_nothing => "There is nothing to change.".to_owned(),
+        () if proposed_nothing => "There is nothing to change in the files that were read.".to_owned(),
         () if changed_nothing && (args.yes || args.undo) => "Nothing was changed.".to_owned(),
         () if changed_nothing => "Nothing was changed. To make these changes, run this with --yes.".to_owned(),
         () if args.undo => "Restart your clients.".to_owned(),

@@ -17,8 +17,8 @@ use crate::settings::Settings;
 pub async fn run(home: &Home) -> Result<ExitCode> {
     // This is the last resort, so a mistake in the settings must not cost the user the server.
     let settings = Settings::load(home).unwrap_or_else(|error| {
-        output::complain(&format!("using the default settings: {error:#}"));
-        Settings::default()
+        output::complain(&format!("using the default settings, and keeping no log: {error:#}"));
+        Settings::fallback()
     });
     let (services, (source, sink)) = (Services::with_settings(home, settings), os::pipes()?);
     let signalled = os::shutdown_signal()?;

@@ -58,7 +58,13 @@ pub(super) struct Config {
 
 pub(super) fn read(path: &Path, context: &Context) -> Result<Config> {
     let cannot_read = || format!("cannot read the config file {}", path.display());
-    let size = path.metadata().with_context(cannot_read)?.len();
+    let found = path.metadata().with_context(cannot_read)?;
+    ensure!(
+        found.is_file(),
+        "{} is not a plain file, and the daemon cannot wait for a pipe. Save it as one.",
+        path.display()
+    );
+    let size = found.len();
     ensure!(
         size <= MAX_FILE_BYTES,
         "{} is larger than 64 MiB. Name the file that lists the servers.",
@@ -185,7 +191,13 @@ impl Reader<'_> {
                 "cachedir" => {
                     self.config.notes.push(format!("{}: ignored, as Weir has one cache", field.place()))
                 }
-                _ if self.flag(key, &field, &mut flags)? || is_clients_own => {}
+                _ if self.flag(key, &field, &mut flags)? => {}
+                // A client's file has many keys of its own, some of them much like ours.
+                other
+                    if is_clients_own
+                        && strsim::damerau_levenshtein(other, "exclude")
+                            .min(strsim::damerau_levenshtein(other, "include"))
+                            > 1 => {}
                 _ => self.unknown(key, &field, &TOP_KEYS)?,
             }
         }
@@ -290,6 +302,9 @@ impl Reader<'_> {
         let is_switch = !arg.get_action().takes_values();
         let has_opposite = find(&format!("no{key}")).is_some();
         let long = long.to_owned();
+        if key == "include" && field.items().is_empty() {
+            flags.words.push("--exclude=*".to_owned());
+        }
         for item in field.items() {
             let word = match item.boolean() {
                 Ok(true) if is_switch || key == "share" => format!("--{long}"),

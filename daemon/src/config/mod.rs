@@ -18,6 +18,7 @@ use globset::{Glob, GlobSet};
 pub use self::file::JSONC;
 pub use self::options::{Mode, Options, Share, ShimArgs, ShortenLimits};
 pub use self::placeholders::expand;
+use crate::catalog::ListKind;
 use crate::identity::Identity;
 use crate::launch::{Context, Launch, Target};
 use crate::upstream::http::Remote;
@@ -64,16 +65,19 @@ pub struct Offer {
     /// `None` leaves it to the mode and the client.
     pub compress: Option<bool>,
     pub limits: ShortenLimits,
+    /// The server's name where it is behind an endpoint, and its tools go by a second name.
+    server: Option<String>,
     include: Option<GlobSet>,
     exclude: GlobSet,
     pin: GlobSet,
 }
 
 impl Offer {
-    pub fn new(options: &Options, default_mode: Mode) -> Result<Self> {
+    fn new(options: &Options, server: Option<String>) -> Result<Self> {
         let set = |globs: &[Glob]| if globs.is_empty() { Ok(GlobSet::empty()) } else { GlobSet::new(globs) };
         Ok(Self {
-            mode: options.mode.unwrap_or(default_mode),
+            mode: options.mode.unwrap_or(if server.is_some() { Mode::Lazy } else { Mode::Eager }),
+            server,
             compress: options.compress_choice(),
             limits: options.limits.unwrap_or_default(),
             include: (!options.include.is_empty()).then(|| set(&options.include)).transpose()?,
@@ -82,14 +86,19 @@ impl Offer {
         })
     }
 
-    /// Whether a tool is hidden, given every name that it goes by.
-    pub fn hides(&self, names: &[&str]) -> bool {
-        let matches = |set: &GlobSet| names.iter().any(|name| set.is_match(name));
-        matches(&self.exclude) || self.include.as_ref().is_some_and(|include| !matches(include))
+    /// `tool` is the name at the server, as below.
+    pub fn hides(&self, tool: &str) -> bool {
+        self.matches(&self.exclude, tool)
+            || self.include.as_ref().is_some_and(|include| !self.matches(include, tool))
     }
 
-    pub fn pins(&self, names: &[&str]) -> bool {
-        names.iter().any(|name| self.pin.is_match(name))
+    pub fn pins(&self, tool: &str) -> bool {
+        self.matches(&self.pin, tool)
+    }
+
+    fn matches(&self, globs: &GlobSet, tool: &str) -> bool {
+        let qualified = || self.server.as_ref().map(|server| ListKind::Tools.qualified(server, tool));
+        !globs.is_empty() && (globs.is_match(tool) || qualified().is_some_and(|name| globs.is_match(name)))
     }
 
     /// Whether the client is shown exactly what the server says.
@@ -205,8 +214,10 @@ impl Entry {
             let mut remote = options.remote.clone();
             for pair in &options.header_env {
                 let (header, variable) = pair.split_once('=').context("--header-env takes NAME=VAR")?;
-                remote.header.push(format!("{header}: ${{{variable}}}"));
+                // As in Codex, whose entries setup converts, such a header is optional.
+                remote.header.extend(context.var(variable).map(|_| format!("{header}: ${{{variable}}}")));
             }
+            remote.only_given_keys = !options.header_env.is_empty();
             Target::Remote(Box::new(Remote::new(url, remote, &context)?))
         } else {
             let (program, args) = self.command.split_first().context("it has no command")?;
@@ -219,8 +230,8 @@ impl Entry {
             "a server's name must not be empty or hold control characters"
         );
         Ok(ServerPlan {
+            offer: Offer::new(&options, merged.then(|| launch.name.clone()))?,
             launch: Arc::new(launch),
-            offer: Offer::new(&options, if merged { Mode::Lazy } else { Mode::Eager })?,
             on_demand: options.on_demand_choice().unwrap_or(merged),
             share: options.share.unwrap_or(Share::Off),
         })

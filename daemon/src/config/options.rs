@@ -35,13 +35,13 @@ pub struct ShimArgs {
     #[command(flatten)]
     pub options: Options,
     /// Print the tokens saved, as JSON
-    #[arg(long)]
+    #[arg(long, help_heading = None)]
     pub report: bool,
     /// Print the version
-    #[arg(short = 'v', short_alias = 'V', long = "version", id = "print_version")]
+    #[arg(short = 'v', short_alias = 'V', long = "version", id = "print_version", help_heading = None)]
     pub version: bool,
     /// A local server's command and arguments
-    #[arg(trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true, help_heading = None)]
     pub command: Vec<OsString>,
 }
 
@@ -49,7 +49,7 @@ pub struct ShimArgs {
 #[derive(Clone, Debug, Default, Args)]
 pub struct Options {
     /// The server's name in logs and commands [default: from the command or URL]
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     pub name: Option<String>,
     /// How tools are offered [default: eager; lazy for several servers]
     #[arg(long, ignore_case = true)]
@@ -84,7 +84,7 @@ pub struct Options {
     pub standalone: bool,
     #[command(flatten, next_help_heading = "Remote servers")]
     pub remote: RemoteOptions,
-    /// Send the header NAME with the value of the variable VAR
+    /// Send the header NAME with the value of the variable VAR, if that is set
     #[arg(long, value_name = "NAME=VAR", help_heading = "Remote servers")]
     pub header_env: Vec<String>,
     /// Only a config file sets these.
@@ -146,7 +146,9 @@ impl Options {
         let compress = self.compress_choice().or(base.compress_choice());
         let on_demand = self.on_demand_choice().or(base.on_demand_choice());
         // Credentials are never mixed: a server that has any of its own gets none of the others.
-        let has_credentials = self.remote != RemoteOptions::default() || !self.header_env.is_empty();
+        let has_credentials = self.remote
+            != RemoteOptions { sse: self.remote.sse, ..RemoteOptions::default() }
+            || !self.header_env.is_empty();
         Self {
             name: self.name.or_else(|| base.name.clone()),
             mode: self.mode.or(base.mode),
@@ -159,7 +161,11 @@ impl Options {
             no_on_demand: on_demand == Some(false),
             share: self.share.or(base.share),
             standalone: self.standalone || base.standalone,
-            remote: if has_credentials { self.remote } else { base.remote.clone() },
+            remote: if has_credentials {
+                self.remote
+            } else {
+                RemoteOptions { sse: self.remote.sse || base.remote.sse, ..base.remote.clone() }
+            },
             header_env: if has_credentials { self.header_env } else { base.header_env.clone() },
             limits: self.limits.or(base.limits),
         }

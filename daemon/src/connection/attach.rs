@@ -105,6 +105,11 @@ fn admit(services: &Arc<Services>, hello: Hello, host: Host) -> Result<Connectio
         }),
     };
     outcome.map_err(|error| {
+        // Clients hide stderr, so the log is where the user will look.
+        if let Ok(log) = services.log.connection(&crate::random::hex(4), &Context::default(), Arc::default())
+        {
+            log.server("weir", "weir-shim").error(&format!("a shim was refused: {error:#}"));
+        }
         let text = error
             .downcast_ref::<clap::Error>()
             .map_or_else(|| format!("weir: {error:#}\n"), ToString::to_string);

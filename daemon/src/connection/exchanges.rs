@@ -54,6 +54,15 @@ impl Exchanges {
             return self.close(!is_clients, id);
         }
         let method = message.method();
+        if method == mcp::INITIALIZE {
+            // A client that falls back no longer waits for its probe, which the server may never answer.
+            let probes = self.open.iter().filter(|(_, (exchange, _))| *exchange.method == *mcp::DISCOVER);
+            probes
+                .map(|(key, _)| key.clone())
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|(is_clients, id)| _ = self.close(is_clients, id));
+        }
         let tool =
             (method == mcp::TOOLS_CALL).then(|| called_tool(message)).flatten().map(|name| self.name(&name));
         let exchange = Exchange { started: now, method: self.name(&method), tool, server };

@@ -99,8 +99,7 @@ impl Stage for ServerEnd {
                 Refusal::Silence => {}
             },
             Kind::Batch => {
-                let members = message.members().into_iter().filter(|member| member.kind() != Kind::Batch);
-                members.for_each(|member| self.on_server_message(member, out));
+                message.members().into_iter().for_each(|member| self.on_server_message(member, out))
             }
             _ => out.to_client.push(message.terminated()),
         }

@@ -18,6 +18,7 @@ use std::ops::Range;
 use weir_proto::json;
 
 use self::known::Known;
+pub use self::names::is_secret_variable;
 use crate::launch::Launch;
 
 /// What stands in a secret's place.

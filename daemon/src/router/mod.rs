@@ -12,6 +12,9 @@ pub mod pool;
 
 use weir_proto::{Id, Message, mcp};
 
+/// A result that starts a task is far smaller than this, so larger ones are not searched for one.
+const TASK_RESULT_BYTES: usize = 4096;
+
 /// Names the requests that one part of Weir sends beside a client's, so that the two cannot collide,
 /// not even when the client is another Weir.
 #[derive(Debug)]

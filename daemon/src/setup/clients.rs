@@ -77,7 +77,7 @@ pub const CLIENTS: [ClientKind; 9] = [
         name: "VS Code",
         user_files: &[(Base::Applications, "Code/User/mcp.json"), (Base::Home, ".copilot/mcp-config.json")],
         project_files: &[".vscode/mcp.json"],
-        tables: &[&["servers"], &["mcpServers"]],
+        tables: &[&["servers"], &["mcpServers"], &["mcp", "servers"]],
         defers_schemas: false,
         dialect: USUAL,
     },

@@ -34,6 +34,15 @@ impl Document {
             })
     }
 
+    /// Another text of the same format.
+    pub fn sibling(&self, text: &str) -> Result<Self> {
+        Self::parse(text.to_owned(), self.is_toml)
+    }
+
+    pub fn root(&self) -> &Value {
+        &self.root
+    }
+
     /// An error starts with the line. It quotes nothing, as the file may hold secrets.
     fn parse(text: String, is_toml: bool) -> Result<Self> {
         let body = text.trim_start_matches(BYTE_ORDER_MARK);

@@ -91,6 +91,10 @@ pub fn shim_args(words: &[String]) -> Option<&[String]> {
     }
 }
 
+pub fn is_wrapped(entry: &Fields) -> bool {
+    words(entry).is_some_and(|words| shim_args(&texts(&words)).is_some())
+}
+
 /// Whether a word names something inside the project.
 pub fn is_in_project(word: &str, project: &Path) -> bool {
     let is_home = std::env::home_dir().is_some_and(|home| home.starts_with(project));

@@ -1,5 +1,5 @@
 //! What setup did to one file, kept so that it can be undone. It holds the file's original text, so it
-//! is the backup too, and is private.
+//! is private.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_proto::{Home, json};
 
-use super::clients::Dialect;
+use super::clients::ClientKind;
 use super::document::{Document, Fields, Place};
-use super::entry;
+use super::{entry, unwrap};
 use crate::files;
 use crate::identity::digest;
 
@@ -30,6 +30,9 @@ pub struct Edit {
     pub before: Fields,
     pub after: Fields,
 }
+
+/// An entry, and why it cannot be restored if it cannot.
+pub type Restoration = (Place, Option<String>);
 
 fn folder(home: &Home) -> PathBuf {
     home.root().join("setup")
@@ -60,12 +63,14 @@ impl Journal {
         }
     }
 
-    /// Also writes the original as a plain file, whose path it returns.
-    pub fn save(&self, home: &Home) -> Result<PathBuf> {
-        let location = Self::location(home, &self.path);
-        files::write_private_durable(&location.with_extension("backup"), self.original.as_bytes())?;
-        files::write_private_durable(&location, json::encode(self).as_bytes())?;
-        Ok(location.with_extension("backup"))
+    /// Also writes the file's present text as a backup, whose path it returns. No backup replaces another.
+    pub fn save(&self, home: &Home, present: &str) -> Result<PathBuf> {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        let backup =
+            folder(home).join(format!("{name}.{:08x}.backup", u128::from_be_bytes(digest([present])) as u32));
+        files::write_private_durable(&backup, present.as_bytes())?;
+        files::write_private_durable(&Self::location(home, &self.path), json::encode(self).as_bytes())?;
+        Ok(backup)
     }
 
     /// The backup stays.
@@ -73,38 +78,45 @@ impl Journal {
         Ok(std::fs::remove_file(Self::location(home, &self.path))?)
     }
 
-    /// The text without setup's edits but with the user's later ones, and the entries that cannot be restored.
-    pub fn undone(&self, now: &Document, dialect: &Dialect) -> Result<(String, Vec<Place>)> {
-        if now.text == self.written {
-            return Ok((self.original.clone(), Vec::new()));
+    /// For a file that setup changed elsewhere: in another folder, or on a teammate's machine.
+    pub fn blank(path: &Path) -> Self {
+        Self { path: path.to_owned(), original: String::new(), written: String::new(), edits: Vec::new() }
+    }
+
+    /// The text without setup's edits but with the user's later ones, and for each entry that setup has
+    /// wrapped, why it must stay so if it must.
+    pub fn undone(&self, now: &Document, client: &ClientKind) -> Result<(String, Vec<Restoration>)> {
+        if now.text == self.written && !self.edits.is_empty() {
+            return Ok((
+                self.original.clone(),
+                self.edits.iter().map(|edit| (edit.place.clone(), None)).collect(),
+            ));
         }
-        let (mut restored, mut stuck) = (Vec::new(), Vec::new());
-        for edit in &self.edits {
-            let Some(current) = now.entry(&edit.place) else { continue };
-            let is_wrapped =
-                entry::words(current).is_some_and(|words| entry::shim_args(&entry::texts(&words)).is_some());
-            match is_wrapped.then(|| edit.reverted(current, dialect)) {
-                Some(Some(fields)) => restored.push((&edit.place, fields)),
-                Some(None) => stuck.push(edit.place.clone()),
-                None => {}
+        let original = now.sibling(&self.original).ok();
+        let mut outcomes = Vec::new();
+        for (place, current) in now.entries(client.tables) {
+            let edit = self.edits.iter().find(|edit| edit.place == place);
+            let was_wrapped =
+                original.as_ref().and_then(|original| original.entry(&place)).is_some_and(entry::is_wrapped);
+            let is_ours = edit.map_or_else(
+                || !was_wrapped && unwrap::setups_args(&current).is_some(),
+                |_| entry::is_wrapped(&current),
+            );
+            if is_ours {
+                let exact = edit.and_then(|edit| revert(&edit.before, &edit.after, &current));
+                outcomes.push((
+                    place,
+                    exact.map_or_else(
+                        || unwrap::unwrapped(&current, edit.map(|edit| &edit.before), &client.dialect),
+                        Ok,
+                    ),
+                ));
             }
         }
-        Ok((now.with(restored.iter().map(|(place, fields)| (*place, fields)))?.text, stuck))
-    }
-}
-
-impl Edit {
-    fn reverted(&self, current: &Fields, dialect: &Dialect) -> Option<Fields> {
-        if let Some(reverted) = revert(&self.before, &self.after, current) {
-            return Some(reverted);
-        }
-        // The user has changed the command since. Theirs is what follows Weir's own arguments.
-        let was_prefixed = entry::words(&self.after)?.ends_with(&entry::words(&self.before)?);
-        let words = entry::words(current).filter(|_| was_prefixed)?;
-        let own = &words[words.iter().position(|word| word == "--")? + 1..];
-        let mut unwrapped = current.clone();
-        (!own.is_empty()).then(|| entry::set_words(&mut unwrapped, own, dialect))?;
-        Some(unwrapped)
+        let text = now
+            .with(outcomes.iter().filter_map(|(place, fields)| Some((place, fields.as_ref().ok()?))))?
+            .text;
+        Ok((text, outcomes.into_iter().map(|(place, fields)| (place, fields.err())).collect()))
     }
 }
 

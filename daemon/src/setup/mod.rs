@@ -1,11 +1,13 @@
 //! Putting Weir in front of the servers in clients' config files, and taking it out again.
 
 pub mod clients;
+mod diff;
 mod document;
 mod entry;
 mod journal;
 mod packages;
 pub mod servers;
+mod unwrap;
 mod wrap;
 
 use std::path::{Path, PathBuf};
@@ -15,7 +17,7 @@ use serde::Serialize;
 use weir_proto::Home;
 
 use self::clients::{CLIENTS, ClientKind, ConfigFile};
-use self::document::{Document, Place};
+use self::document::{Document, Fields, Place};
 use self::journal::{Edit, Journal};
 use self::wrap::Verdict;
 pub use self::wrap::{Shim, lasting_path};
@@ -58,7 +60,13 @@ pub enum Action {
 fn open(file: &ConfigFile) -> Result<(Document, &'static ClientKind)> {
     let document = Document::read(&file.path)?;
     // Where several clients write files alike, lazy stubs work in all and so are the better guess.
-    let fitting = CLIENTS.iter().filter(|client| !document.entries(client.tables).is_empty());
+    let fitting = CLIENTS.iter().filter(|client| {
+        let has_its_form = |(_, fields): &(Place, Fields)| {
+            !client.dialect.has_one_array
+                || fields.get("type").is_some_and(|kind| kind == "local" || kind == "remote")
+        };
+        document.entries(client.tables).iter().any(has_its_form)
+    });
     let guess = || fitting.min_by_key(|client| client.defers_schemas).unwrap_or(&CLIENTS[0]);
     let client = file.client.unwrap_or_else(guess);
     Ok((document, client))
@@ -93,9 +101,9 @@ impl Proposal {
             .text;
         // One undo takes back every run.
         let earlier = Journal::of(home, &file.path)?;
-        let original = earlier.as_ref().map_or(Ok(old.text.clone()), |earlier| {
-            earlier.undone(&old, &client.dialect).map(|(text, _)| text)
-        })?;
+        let original = earlier
+            .as_ref()
+            .map_or(Ok(old.text.clone()), |earlier| earlier.undone(&old, client).map(|(text, _)| text))?;
         let mut kept = earlier.map(|earlier| earlier.edits).unwrap_or_default();
         kept.retain(|earlier| edits.iter().all(|edit| edit.place != earlier.place));
         let journal = Journal {
@@ -106,7 +114,7 @@ impl Proposal {
         };
         Ok(Self {
             path: file.path.clone(),
-            client: client.name,
+            client: file.client.map_or("client not known", |client| client.name),
             entries,
             shared: file.is_shared,
             old,
@@ -117,26 +125,14 @@ impl Proposal {
 
     pub fn to_undo(file: &ConfigFile, home: &Home) -> Result<Self> {
         let (old, client) = open(file)?;
-        let journal = Journal::of(home, &file.path)?
-            .with_context(|| format!("setup has not changed {}", file.path.display()))?;
-        let (new, stuck) =
-            journal.undone(&old, &client.dialect).with_context(|| cannot_change(&file.path))?;
-        let entries = journal.edits.iter().filter(|edit| old.entry(&edit.place).is_some()).map(|edit| {
-            match stuck.contains(&edit.place) {
-                true => outcome(
-                    &edit.place,
-                    Action::Leave,
-                    Some(format!(
-                        "was edited since. Its old form is in {}",
-                        home.root().join("setup").display()
-                    )),
-                ),
-                false => outcome(&edit.place, Action::Restore, None),
-            }
+        let journal = Journal::of(home, &file.path)?.unwrap_or_else(|| Journal::blank(&file.path));
+        let (new, restorations) = journal.undone(&old, client).with_context(|| cannot_change(&file.path))?;
+        let entries = restorations.into_iter().map(|(place, reason)| {
+            outcome(&place, if reason.is_some() { Action::Leave } else { Action::Restore }, reason)
         });
         Ok(Self {
             path: file.path.clone(),
-            client: client.name,
+            client: file.client.map_or("client not known", |client| client.name),
             entries: entries.collect(),
             shared: false,
             old,
@@ -151,11 +147,7 @@ impl Proposal {
 
     /// A unified diff, with secrets masked.
     pub fn diff(&self) -> String {
-        let diff = similar::TextDiff::from_lines(&self.old.text, &self.new)
-            .unified_diff()
-            .context_radius(2)
-            .to_string();
-        crate::mask::Masker::default().text(&diff).into_owned()
+        diff::masked(&self.old, &self.new)
     }
 
     /// Writes the file, provided that this is what the user agreed to. Returns the backup, if one was made.
@@ -163,7 +155,8 @@ impl Proposal {
     pub fn apply(&self, agreed: &Self, home: &Home) -> Result<Option<PathBuf>> {
         let write = || {
             ensure!(self.entries == agreed.entries, "its servers have changed meanwhile. Run this again");
-            let backup = self.journal.as_ref().map(|journal| journal.save(home)).transpose()?;
+            let backup =
+                self.journal.as_ref().map(|journal| journal.save(home, &self.old.text)).transpose()?;
             if self.changes_anything() {
                 Document::replace(&self.new, &self.old, &self.path)?;
             }

@@ -43,6 +43,9 @@ pub fn launched(words: &[String]) -> Option<(String, &[String])> {
     while ["-y", "--yes", "-q", "--quiet", "--silent", "--"].contains(&rest.first()?.as_str()) {
         rest = &rest[1..];
     }
+    if rest[0] == "--python" {
+        rest = rest.get(2..)?;
+    }
     let (package, rest) = rest.split_first().filter(|(package, _)| !package.starts_with('-'))?;
     let version = package.char_indices().skip(1).find(|(_, character)| matches!(character, '@' | '=' | '['));
     Some((package[..version.map_or(package.len(), |(at, _)| at)].to_owned(), rest))
@@ -54,6 +57,11 @@ pub fn is_packaged(words: &[String], project: &Path) -> bool {
         |word: &str| is_in_project(word, project) || (word.contains(['/', '\\']) && !word.starts_with('@'));
     if let Some((package, _)) = launched(words) {
         return !is_local(&package) && !INTERPRETERS.contains(&&*package);
+    }
+    let runs_a_file =
+        |word: &String| word.split(['/', '\\']).any(|part| part != "mcp" && INTERPRETERS.contains(&part));
+    if words.iter().any(runs_a_file) {
+        return false;
     }
     let name = program_name(&words[0]);
     let from = words.iter().skip_while(|word| !matches!(word.as_str(), "--from" | "--package" | "-p")).nth(1);

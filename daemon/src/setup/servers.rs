@@ -20,7 +20,7 @@ pub struct Configured {
     pub plan: Result<Plan>,
 }
 
-/// The enabled entries that a client in `context` would start as processes.
+/// The enabled entries that a client in `context` would use.
 pub fn in_file(file: &ConfigFile, context: &Context) -> Result<Vec<Configured>> {
     let (document, client) = super::open(file)?;
     let entries = document.entries(client.tables).into_iter().filter(|(place, fields)| {
@@ -28,30 +28,57 @@ pub fn in_file(file: &ConfigFile, context: &Context) -> Result<Vec<Configured>> 
             matches!(&place[..], [_, project, _, _] if !context.cwd.starts_with(project));
         !entry::is_disabled(fields) && !is_another_projects
     });
-    let configured = entries.filter_map(|(mut place, fields)| {
-        let (name, words) = (place.pop()?, entry::texts(&entry::words(&fields)?));
-        let plan =
-            plan(&name, &words, &fields, client, Context { cwd: file.project.clone(), ..context.clone() });
-        Some(Configured {
-            name,
-            client: client.name,
-            file: file.path.clone(),
-            shim: entry::shim_args(&words).map(|_| words[0].clone()),
-            plan,
-        })
+    let configured = entries.map(|(mut place, fields)| {
+        let (name, words) =
+            (place.pop().unwrap_or_default(), entry::words(&fields).map(|words| entry::texts(&words)));
+        let shim =
+            words.as_ref().filter(|words| entry::shim_args(words).is_some()).map(|words| words[0].clone());
+        let plan = match (only_for_the_client(&fields), &words) {
+            (None, Some(words)) => {
+                plan(&name, words, &fields, client, Context { cwd: file.project.clone(), ..context.clone() })
+            }
+            (reason, _) => Err(Untried(reason.unwrap_or("is remote, and does not go through Weir")).into()),
+        };
+        Configured { name, client: client.name, file: file.path.clone(), shim, plan }
     });
     Ok(configured.collect())
 }
 
+/// Why only its client can start an entry. It completes "It ...".
+#[derive(Debug)]
+pub struct Untried(&'static str);
+
+impl std::fmt::Display for Untried {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "only its client can start it: it {}", self.0)
+    }
+}
+
+impl std::error::Error for Untried {}
+
+fn only_for_the_client(fields: &Fields) -> Option<&'static str> {
+    let text = Value::Object(fields.clone()).to_string();
+    let needs_client =
+        ["${input:", "${file:", "{file:", "${workspaceFolderB", "${pathSeparator", "\"envFile\""]
+            .iter()
+            .any(|mark| text.contains(mark));
+    let has_short_placeholder =
+        text.split("\"$").skip(1).any(|rest| rest.starts_with(|next: char| next.is_ascii_uppercase()));
+    super::wrap::clients_own_way(fields)
+        .or((needs_client || has_short_placeholder).then_some("has values that the client fills in"))
+}
+
 /// The server of this name in the project's configs, or else in the user's.
-pub fn find(name: &str, context: &Context) -> Option<ServerPlan> {
+pub fn find(name: &str, context: &Context) -> Option<Result<ServerPlan>> {
     let mut files = clients::discover(&context.cwd);
     files.sort_by_key(|file| !file.is_shared);
-    let plans = files
-        .iter()
-        .flat_map(|file| in_file(file, context).unwrap_or_default())
-        .filter_map(|configured| configured.plan.ok());
-    plans.flat_map(|plan| plan.servers).find(|server| server.launch.name == name)
+    files.iter().flat_map(|file| in_file(file, context).unwrap_or_default()).find_map(|entry| {
+        match entry.plan {
+            Ok(plan) => plan.servers.into_iter().find(|server| server.launch.name == name).map(Ok),
+            Err(error) => (entry.name == name)
+                .then(|| Err(error.context(format!("{name} in {}", entry.file.display())))),
+        }
+    })
 }
 
 fn plan(

@@ -10,7 +10,9 @@ use super::document::Fields;
 use super::{entry, packages};
 use crate::mask::Masker;
 
-const URL_KEYS: [&str; 3] = ["url", "httpUrl", "serverUrl"];
+/// Starts the name of a variable that carries a header's value.
+pub const HEADER_VARIABLE: &str = "WEIR_HEADER_";
+pub const URL_KEYS: [&str; 3] = ["url", "httpUrl", "serverUrl"];
 /// With a list of allowed tools, a client would hide the helpers that stubs need.
 const ALLOW_LISTS: [&str; 3] = ["includeTools", "enabled_tools", "tools"];
 /// Parts of the keys with which a client signs in, or runs a server in a way of its own.
@@ -92,15 +94,12 @@ pub fn lasting_path(program: PathBuf) -> anyhow::Result<(PathBuf, bool)> {
 
 pub fn judge(name: &str, old: &Fields, client: &ClientKind, file: &ConfigFile, shim: &Shim) -> Verdict {
     let words = entry::words(old);
-    if words.as_ref().is_some_and(|words| entry::shim_args(&entry::texts(words)).is_some()) {
-        return Verdict::AlreadyWrapped;
+    if let Some(words) = words.as_ref().filter(|words| entry::shim_args(&entry::texts(words)).is_some()) {
+        return repaired(old, words, client, file, shim).map_or(Verdict::AlreadyWrapped, Verdict::Wrap);
     }
     let wrapped = || {
-        let is_set = |value: &Value| !matches!(value, Value::Null | Value::Bool(false));
-        for key in old.iter().filter(|(_, value)| is_set(value)).map(|(key, _)| key.to_lowercase()) {
-            if let Some((_, reason)) = CLIENTS_OWN.iter().find(|(part, _)| key.contains(part)) {
-                return Err((*reason).to_owned());
-            }
+        if let Some(reason) = clients_own_way(old) {
+            return Err(reason.to_owned());
         }
         let has_allow_list =
             ALLOW_LISTS.iter().filter_map(|key| old.get(*key)?.as_array()).any(|list| *list != ["*"]);
@@ -120,6 +119,31 @@ pub fn judge(name: &str, old: &Fields, client: &ClientKind, file: &ConfigFile, s
     wrapped().map_or_else(Verdict::Leave, Verdict::Wrap)
 }
 
+/// How the client runs an entry, if it does so in a way that Weir cannot. It completes "It ...".
+pub fn clients_own_way(entry: &Fields) -> Option<&'static str> {
+    let mut keys = entry
+        .iter()
+        .filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false)))
+        .map(|(key, _)| key.to_lowercase());
+    keys.find_map(|key| CLIENTS_OWN.iter().find(|(part, _)| key.contains(part))).map(|(_, reason)| *reason)
+}
+
+/// A wrapped entry with this shim in the place of one that has gone.
+fn repaired(
+    old: &Fields,
+    words: &[Value],
+    client: &ClientKind,
+    file: &ConfigFile,
+    shim: &Shim,
+) -> Option<Fields> {
+    let program =
+        words[0].as_str().filter(|program| entry::program_name(program) == "weir-shim").map(Path::new)?;
+    let (mut new, command) =
+        (old.clone(), shim.command_for(file).ok().filter(|_| program.is_absolute() && !program.exists())?);
+    entry::set_words(&mut new, &[&[command], &words[1..]].concat(), &client.dialect);
+    Some(new)
+}
+
 fn local(words: &[Value], mode: &str, project: &Path) -> Result<Vec<Value>, String> {
     let texts = entry::texts(words);
     let program = entry::program_name(&texts[0]);
@@ -128,7 +152,7 @@ fn local(words: &[Value], mode: &str, project: &Path) -> Result<Vec<Value>, Stri
         // Their arguments are the shim's, and say what the user wants.
         return Ok(words[words.len() - args.len()..].to_vec());
     }
-    if texts[0].contains(' ') && !Path::new(&texts[0]).is_absolute() && !texts[0].starts_with(['$', '.']) {
+    if texts[0].contains(' ') && !project.join(&texts[0]).exists() && !texts[0].starts_with(['$', '{']) {
         return Err("has its arguments inside \"command\". Move them to \"args\"".to_owned());
     }
     let is_packaged = packages::is_packaged(&texts, project);
@@ -141,7 +165,7 @@ fn local(words: &[Value], mode: &str, project: &Path) -> Result<Vec<Value>, Stri
 fn remote(entry: &mut Fields, mode: &str, client: &ClientKind) -> Result<Vec<Value>, String> {
     let address = URL_KEYS.iter().filter_map(|key| entry.shift_remove(*key)).last();
     let address = address.as_ref().and_then(Value::as_str).ok_or("has neither a command nor a URL")?;
-    let url = plain_url(address)?;
+    ensure_plain(address)?;
     let mut args: Vec<String> = ["--mode", mode, "--on-demand"].map(str::to_owned).into();
     if let Some(kind) = entry.get_mut("type") {
         match kind.as_str().unwrap_or_default().to_lowercase().replace(['-', '_'], "").as_str() {
@@ -157,7 +181,7 @@ fn remote(entry: &mut Fields, mode: &str, client: &ClientKind) -> Result<Vec<Val
     let (mut env, mut forwarded, mut has_key) = (Fields::new(), Vec::new(), false);
     for (header, value) in given {
         let variable = format!(
-            "WEIR_HEADER_{}",
+            "{HEADER_VARIABLE}{}",
             header.to_uppercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_")
         );
         args.extend(["--header-env".to_owned(), format!("{header}={variable}")]);
@@ -176,24 +200,14 @@ fn remote(entry: &mut Fields, mode: &str, client: &ClientKind) -> Result<Vec<Val
     }
     if !has_key {
         return Err(format!(
-            "has no key, so it may rely on the client's own sign-in. To move it to Weir, make its command `weir-shim --http {address}` and run `weir login` if asked"
+            "has no key, so it may rely on the client's own sign-in. To move it to Weir, give it the command weir-shim and the arguments --http {address}, and run `weir login` if asked"
         ));
     }
-    // The shim would send the first of these that is set, and the client never did.
-    let is_near = url.host_str().is_some_and(|host| {
-        host.ends_with("context7.com")
-            || host.ends_with("localhost")
-            || !matches!(url.host(), Some(url::Host::Domain(_)))
-    });
-    let ambient =
-        ["MCP_API_KEY", "CONTEXT7_API_KEY", "API_KEY"].into_iter().take(if is_near { 3 } else { 1 });
     if let Some(key) = client.dialect.forwarded_key {
         forwarded.extend(
             NETWORK_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_some()).map(Value::from),
         );
         entry.extend((!forwarded.is_empty()).then(|| (key.to_owned(), json!(forwarded))));
-    } else {
-        env.extend(ambient.map(|name| (name.to_owned(), json!(""))));
     }
     env.extend(entry::env(entry, &client.dialect).cloned().unwrap_or_default());
     entry.extend((!env.is_empty()).then(|| (client.dialect.env_key.to_owned(), Value::Object(env))));
@@ -206,8 +220,8 @@ fn is_key(header: &str) -> bool {
     Masker::default().json(&probe) != probe
 }
 
-/// An address that may stand among a process's arguments, where every user of the machine can read it.
-fn plain_url(address: &str) -> Result<Url, String> {
+/// Only such an address may stand among a process's arguments, where every user of the machine can read it.
+fn ensure_plain(address: &str) -> Result<(), String> {
     let has_long_part = |url: &Url| url.path().split('/').any(|part| part.len() >= KEY_CHARS);
     let is_plain = |url: &Url| {
         url.query().is_none() && url.password().is_none() && url.username().is_empty() && !has_long_part(url)
@@ -215,7 +229,7 @@ fn plain_url(address: &str) -> Result<Url, String> {
     let url = Url::parse(address).ok().filter(|url| {
         is_plain(url) && !address.contains(['$', '{']) && Masker::default().text(address) == address
     });
-    url.ok_or_else(|| {
+    url.map(drop).ok_or_else(|| {
         "may have a secret in its URL, which would become an argument that other processes can read"
             .to_owned()
     })

@@ -182,6 +182,7 @@ impl Managed {
                     let reason = "This request was not sent: the server has stopped reading. Try `weir restart SERVER`.";
                     state.machine.on_server_message(id, failure(&request, reason));
                 }
+                (Some(running), None) if running.commands.queued_bytes() > HOPELESS_BYTES => {}
                 (Some(running), _) => running.commands.send(Command::Send(message.terminated())),
                 (None, _) => {}
             },

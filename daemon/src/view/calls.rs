@@ -96,12 +96,9 @@ impl View {
         }
     }
 
-    /// Among several servers, the router knows only the tools that their filters let through.
+    /// Among several servers there is no telling whose it would be.
     fn may_forward_unlisted(&self, name: &str) -> bool {
-        match &self.plan.servers[..] {
-            [only] => !only.offer.hides(&[name]),
-            _ => self.toolset.as_ref().is_some_and(|toolset| toolset.was_renamed(name)),
-        }
+        matches!(&self.plan.servers[..], [only] if !name.is_empty() && !only.offer.hides(name))
     }
 }
 
@@ -138,6 +135,12 @@ fn judge_helper<'a>(toolset: &'a Toolset, helper: Helper, asked: &str) -> Verdic
                 toolset.name_of(Helper::Call)
             );
             Verdict::LookUp(Some(tool), Said::error(reason))
+        }
+        // Dropping them would run the tool with its defaults.
+        (Helper::Call | Helper::CallReadOnly, Some(Ok(tool))) if helpers::has_stray_arguments(asked) => {
+            let fault =
+                "its arguments must be inside \"arguments\", with only \"name\" beside that".to_owned();
+            check(tool, Checked::Misfit(vec![fault]))
         }
         (Helper::Call | Helper::CallReadOnly, Some(Ok(tool))) => {
             let inner = arguments::decoded(

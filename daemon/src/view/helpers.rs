@@ -113,10 +113,18 @@ pub fn arguments(asked: &str) -> Cow<'_, str> {
     match (name, wrapped) {
         (None, Some(wrapped)) => arguments::decoded(wrapped),
         (Some(_), Some(inner)) if json::get(asked, &["arguments"]).is_none() => {
-            json::set(asked, &["arguments"], inner).into()
+            let mut renamed = json::Object::parse(asked).unwrap_or_default().with("arguments", inner);
+            renamed.remove("args");
+            renamed.to_string().into()
         }
         _ => asked.into(),
     }
+}
+
+/// Whether a call through a helper has members that would not reach the tool.
+pub fn has_stray_arguments(asked: &str) -> bool {
+    let members = json::Object::parse(asked).unwrap_or_default();
+    members.iter().any(|(key, _)| !["name", "arguments", arguments::CLIENTS_OWN].contains(&key))
 }
 
 /// A whole number, also where a client has made a string of it.

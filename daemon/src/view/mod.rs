@@ -139,10 +139,13 @@ impl View {
         let lifetime =
             shown.get("ttlMs").map(|ttl| Duration::from_millis(ttl.parse::<u32>().map_or(0, u64::from)));
         self.expires = lifetime.map(|lifetime| out.now + lifetime.max(SHORTEST_LIFETIME));
-        let toolset = match self.toolset.take().filter(|known| known.is_made_from(result)) {
-            Some(known) => known,
-            None => {
-                let toolset = Arc::new(Toolset::new(result, self.servers.clone().unwrap_or_default()));
+        let toolset = match self.toolset.take() {
+            Some(known) if known.is_made_from(result) => known,
+            earlier => {
+                let toolset = Arc::new(
+                    Toolset::new(result, self.servers.clone().unwrap_or_default())
+                        .answering_to(earlier.as_deref()),
+                );
                 out.facts.extend(toolset.listing_facts());
                 toolset.name_of(helpers::Helper::ReadResult).clone_into(&mut self.results.helper_name);
                 toolset
@@ -188,6 +191,11 @@ impl Stage for View {
             (None, mcp::CANCELLED) => {
                 let id = mcp::cancelled_id(&message);
                 self.fetch.iter_mut().for_each(|fetch| fetch.waiting.retain(|request| request.id() != id));
+                // The server may have lost the request, and then only a new one can help.
+                if let Some(unwanted) = self.fetch.take_if(|fetch| fetch.waiting.is_empty()) {
+                    self.is_outdated = true;
+                    out.to_server.push(mcp::cancellation(&unwanted.id, "the client has given up"));
+                }
                 id.iter().for_each(|id| _ = self.running.remove(id));
                 out.to_server.push(message.clone());
             }

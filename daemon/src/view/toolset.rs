@@ -111,7 +111,7 @@ impl Toolset {
             let (server, real) =
                 origin.map_or_else(|| (0, name.clone()), |(server, real)| (server, real.into()));
             let ServerView { offer, shortens, shows_interfaces, .. } = &servers[server];
-            if offer.hides(&[&name, &real]) {
+            if offer.hides(&real) {
                 hidden.push((server, name, definition.into()));
                 continue;
             }
@@ -122,7 +122,7 @@ impl Toolset {
                     .any(Option::is_some)
             });
             let form = match offer.mode {
-                _ if (has_interface && *shows_interfaces) || offer.pins(&[&name, &real]) => Form::Whole,
+                _ if (has_interface && *shows_interfaces) || offer.pins(&real) => Form::Whole,
                 Mode::Lazy | Mode::StubOnly if stub::is_worthwhile(definition, offer.mode) => Form::Stub,
                 Mode::Search => Form::Unlisted,
                 _ => Form::Whole,
@@ -151,6 +151,30 @@ impl Toolset {
         };
         toolset.add_helpers();
         toolset
+    }
+
+    /// Lets tools also be called by the names that they had in an earlier list, or would have in a collision.
+    /// A client may not have listed again since.
+    pub fn answering_to(mut self, earlier: Option<&Self>) -> Self {
+        let places: HashMap<(usize, Arc<str>), usize> = self
+            .tools
+            .iter()
+            .enumerate()
+            .map(|(index, tool)| ((tool.server, tool.real.clone()), index))
+            .collect();
+        let shown = earlier.into_iter().flat_map(|earlier| {
+            earlier.by_name.iter().map(|(name, index)| (name.clone(), &earlier.tools[*index]))
+        });
+        let several = self.tools.iter().filter(|_| self.servers.len() > 1);
+        let qualified = several.map(|tool| {
+            (ListKind::Tools.qualified(&self.servers[tool.server].name, &tool.real).into(), tool)
+        });
+        for (name, tool) in shown.chain(qualified) {
+            if let Some(place) = places.get(&(tool.server, tool.real.clone())) {
+                self.by_name.entry(name).or_insert(*place);
+            }
+        }
+        self
     }
 
     fn source(result: &str) -> Digest {
@@ -244,11 +268,6 @@ impl Toolset {
 
     pub fn is_hidden(&self, name: &str) -> bool {
         self.hidden.iter().any(|(_, hidden, _)| **hidden == *name)
-    }
-
-    /// Whether a tool of this name has had to take another, which its client may not have noticed.
-    pub fn was_renamed(&self, name: &str) -> bool {
-        self.tools.iter().any(|tool| *tool.real == *name)
     }
 
     pub fn helper(&self, name: &str) -> Option<Helper> {

@@ -130,6 +130,7 @@ fn the_flags_suit_the_server() {
         ("cmd /c npx -y @modelcontextprotocol/server-filesystem .", "--mode lazy --on-demand --share"),
         ("uvx --from git+https://host/fork mcp-server-time", "--mode lazy --on-demand"),
         ("npx tsx src/server.ts", "--mode lazy"),
+        ("./node_modules/.bin/tsx src/server.ts", "--mode lazy"),
         ("uvx --from . my-server", "--mode lazy"),
         ("node ${workspaceFolder}/build/index.js", "--mode lazy"),
         ("./mcp-server-time", "--mode lazy"),
@@ -169,7 +170,7 @@ fn a_remote_entrys_key_travels_in_a_variable_and_no_other_key_joins_it() {
     );
     assert_eq!(
         entry["env"],
-        json!({"WEIR_HEADER_AUTHORIZATION": "Bearer canary-canary-1", "WEIR_HEADER_X_TEAM": "${env:TEAM}", "MCP_API_KEY": ""})
+        json!({"WEIR_HEADER_AUTHORIZATION": "Bearer canary-canary-1", "WEIR_HEADER_X_TEAM": "${env:TEAM}"})
     );
     assert!(!said.contains("canary"), "{said}");
 
@@ -245,6 +246,55 @@ fn undo_keeps_later_edits_even_across_two_runs() {
     assert_eq!(
         serde_json::from_str::<Value>(restored.strip_prefix("// a note\n").unwrap()).unwrap()["mcpServers"],
         servers
+    );
+}
+
+#[test]
+fn undo_reads_back_entries_that_were_renamed_rekeyed_or_wrapped_elsewhere() {
+    let (home, teammate) = (Home::new(), Home::new());
+    let remote = |key: &str| json!({"type": "http", "url": "https://example.com/mcp", "headers": {"Authorization": key}});
+    home.write(
+        ".mcp.json",
+        json!({"mcpServers": {"a": {"command": "a", "args": ["1"]}, "r": remote("old-key")}}).to_string(),
+    );
+    setup(&home, &["--yes"]);
+    let edited = home.read(".mcp.json").replacen("\"a\":", "\"b\":", 1).replace("old-key", "new-key");
+    for home in [&home, &teammate] {
+        home.write(".mcp.json", &edited);
+        setup(home, &["--undo"]);
+        assert_eq!(
+            parsed(home, ".mcp.json")["mcpServers"],
+            json!({"b": {"command": "a", "args": ["1"]}, "r": remote("new-key")})
+        );
+    }
+    // Without Weir, the hidden tools would be back.
+    home.write(".mcp.json", edited.replace("\"--\"", "\"--exclude\",\"delete_*\",\"--\""));
+    let refused = installed(&home, &["setup", "--undo"]);
+    assert!(
+        !refused.status.success()
+            && said(&refused).contains("--exclude")
+            && home.read(".mcp.json").contains("delete_*")
+    );
+}
+
+#[test]
+fn the_diff_hides_secrets_and_nothing_else() {
+    let (_, said) = wrapped(
+        &json!({"command": "srv", "args": ["--api-key", "canary-canary", "/data"], "env": {"TOKEN": "${env:T}"}}),
+    );
+    assert!(!said.contains("canary") && said.contains("/data") && said.contains("${env:T}"), "{said}");
+    let (_, said) = wrapped(
+        &json!({"url": "https://example.com/mcp", "headers": {"Authorization": "Bearer canary-canary"}}),
+    );
+    assert!(said.contains("Authorization=WEIR_HEADER_AUTHORIZATION") && said.contains("--http"), "{said}");
+}
+
+#[test]
+fn a_shim_that_has_moved_is_replaced() {
+    let gone = std::env::temp_dir().join("gone/weir-shim");
+    assert_eq!(
+        wrapped(&json!({"command": gone, "args": ["srv"]})).0,
+        json!({"command": SHIM, "args": ["srv"]})
     );
 }
 

@@ -51,6 +51,15 @@ fn an_error_names_the_file_the_line_and_the_key() {
 }
 
 #[test]
+fn every_setting_of_the_manual_is_read() {
+    let manual = include_str!("../../../docs/daemon.md");
+    let home = Home::with_settings(manual.split("```toml").nth(1).unwrap().split("```").next().unwrap());
+    let [documented, default] =
+        [mcp_weir::settings::Settings::load(&home.weir_home()).unwrap(), Default::default()];
+    assert_eq!(format!("{documented:?}"), format!("{default:?}"));
+}
+
+#[test]
 fn the_predecessors_file_and_specs_work_and_default_to_lazy() {
     let home = Home::new();
     let entry = json!({"id": "a", "name": "Server A", "transport": "stdio", "command": server(), "args": [], "env": {"PORT": 8080}});

@@ -211,4 +211,6 @@ fn a_mistake_in_the_settings_is_named_and_stops_no_server() {
     assert!(error.contains("config.toml:3:"), "{error}");
     let client = home.session(&[server()]);
     wait_until("the shim has warned", || client.stderr().contains("config.toml:3:"));
+    { client }.finish();
+    assert!(!home.path(".weir/logs").exists());
 }

@@ -76,6 +76,74 @@ fn a_misfit_is_answered_with_the_schema_and_never_sent() {
 }
 
 #[test]
+fn arguments_are_never_dropped_on_the_way_to_a_tool_with_defaults() {
+    let home = Home::new();
+    let tools =
+        json!([tool("delete", json!({"type": "object", "properties": {"filter": {"type": "string"}}}))]);
+    let mut lazy = serving(&home, "lazy", tools.clone());
+    for arguments in [
+        json!({"args": "{\"filter\":\"old\""}),
+        json!({"args": ["old"]}),
+        json!({"filter": "a", "args": {"filter": "b"}}),
+    ] {
+        assert_eq!(lazy.call("delete", arguments)["isError"], true);
+    }
+    assert_eq!(
+        serving(&home, "search", tools).call("call_tool", json!({"name": "delete", "filter": "old"}))["isError"],
+        true
+    );
+    assert!(home.received("seen", "tools/call").is_empty());
+}
+
+#[test]
+fn what_a_server_would_take_is_neither_refused_nor_changed() {
+    let home = Home::new();
+    let properties = json!({
+        "word": {"type": "string", "pattern": "^\\w+$"}, "note": {"type": "string", "nullable": true},
+        "any": {"anyOf": [{"type": "integer"}, {}]}, "n": {"type": "integer"},
+    });
+    let mut client =
+        serving(&home, "lazy", json!([tool("t", json!({"type": "object", "properties": properties}))]));
+    assert_eq!(
+        client.call_json("t", json!({"word": "café", "note": null, "any": "5", "n": "1"})),
+        json!({"word": "café", "note": null, "any": "5", "n": 1})
+    );
+    assert_eq!(client.call("t", json!({"word": "two words"}))["isError"], true);
+}
+
+#[test]
+fn a_deep_misfit_of_a_recursive_schema_is_refused_without_trying_every_branch() {
+    let home = Home::new();
+    let node = |kind: usize| json!({"type": "object", "properties": {"kind": {"const": kind}, "children": {"type": "array", "items": {"$ref": "#/$defs/node"}}}});
+    let schema = json!({"type": "object", "properties": {"root": {"$ref": "#/$defs/node"}}, "$defs": {"node": {"anyOf": Vec::from_iter((0..8).map(node))}}});
+    let tree = (0..7).fold(json!({"kind": "none"}), |child, _| json!({"kind": 1, "children": [child]}));
+    assert!(
+        text(&serving(&home, "lazy", json!([tool("t", schema)])).call("t", json!({"root": tree})))
+            .contains("do not fit the schema")
+    );
+}
+
+#[test]
+fn a_listing_that_the_server_lost_can_be_asked_for_again() {
+    let spec = format!("a:stdio:{}:--lose:tools/list:--record:seen", server());
+    let wrapped = [server(), "--lose", "tools/list", "--record", "seen"];
+    for args in [
+        [&["--mode", "lazy"], &wrapped[..]].concat(),
+        [&["--on-demand"], &wrapped[..]].concat(),
+        vec!["--server", &spec],
+    ] {
+        let home = Home::new();
+        let mut client = home.session(&args);
+        let lost = client.start("tools/list", json!({}));
+        crate::support::wait_until("the listing has arrived", || {
+            !home.received("seen", "tools/list").is_empty()
+        });
+        client.notify("notifications/cancelled", json!({"requestId": lost}));
+        assert!(client.tools().len() >= 8);
+    }
+}
+
+#[test]
 fn stub_only_names_the_fault_and_never_shows_the_whole_schema() {
     let home = Home::new();
     let mut client = serving(&home, "stub-only", json!([order_tool()]));

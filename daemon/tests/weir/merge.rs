@@ -139,6 +139,41 @@ fn a_slow_or_broken_server_neither_delays_nor_hides_the_rest() {
 }
 
 #[test]
+fn a_name_that_was_shown_keeps_its_server_and_its_stub() {
+    let home = Home::new();
+    let change = |client: &mut Client, server: &str, names: &[&str]| {
+        home.write(&format!("{server}.out"), plain_tools(names));
+        client.tool_names()
+    };
+    home.write("a.out", plain_tools(&["notify", "x"]));
+    home.write("b.out", plain_tools(&["notify"]));
+    let file = config(
+        &home,
+        &[member("a", &["--tools", "a.out"]), member("b", &["--tools", "b.out"])],
+        json!({"mode": "lazy"}),
+    );
+    let mut client = home.session(&["--config", &file]);
+    assert!(client.tool_names().contains(&"x".to_owned()));
+    assert!(change(&mut client, "b", &["notify", "x"]).contains(&"a_x".to_owned()));
+    assert_eq!(client.call_json("x", json!({"args": {"k": 1}})), json!({"k": 1}));
+    assert!(change(&mut client, "a", &["notify"]).contains(&"b_x".to_owned()));
+    assert!(client.call_error("x", json!({})).starts_with("Unknown tool"));
+    assert!(home.received("b.log", "tools/call").is_empty());
+}
+
+#[test]
+fn filters_match_either_form_of_a_name_even_without_a_collision() {
+    let home = Home::new();
+    for (filter, shown) in
+        [(json!({"exclude": "a_e*"}), 6), (json!({"include": "a_ask"}), 1), (json!({"include": []}), 0)]
+    {
+        let mut client = home.session(&["--config", &config(&home, &[member("a", &[])], filter)]);
+        assert!(client.call_error("exit", json!({})).starts_with("Unknown tool"));
+        assert_eq!(client.tools().len(), shown);
+    }
+}
+
+#[test]
 fn an_endpoint_whose_every_server_is_broken_says_why() {
     let home = Home::new();
     let reply = home.client(&["--server", "a:stdio:no-such-server"]).request("initialize", json!({}));

@@ -102,6 +102,14 @@ fn small_results_errors_and_other_content_pass_whole() {
     {
         assert!(reply(&mut client, &result) == result);
     }
+    let caption = json!({"type": "text", "text": "after:", "annotations": {"audience": ["user"]}});
+    let ordered = reply(
+        &mut client,
+        &json!({"content": [image, caption, {"type": "text", "text": "t".repeat(50_000)}]}),
+    );
+    assert!(
+        ordered["content"][0] == image && ordered["content"][1] == caption && handle(&ordered).is_string()
+    );
     let mixed =
         reply(&mut client, &json!({"content": [{"type": "text", "text": "t".repeat(50_000)}, image]}));
     assert!(text(&mixed).len() < 11_000 && mixed["content"][2] == image);

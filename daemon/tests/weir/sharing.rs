@@ -137,6 +137,23 @@ fn a_question_goes_to_the_one_caller_or_ends_the_sharing() {
 }
 
 #[test]
+fn a_client_that_starts_a_task_gets_a_process_of_its_own() {
+    let home = Home::new();
+    let [mut a, mut b] = [0, 1].map(|_| sharer(&home).opened());
+    let shared = a.server_pid();
+    let task = a.result("tools/call", json!({"name": "whoami", "task": {}}));
+    assert!(!text(&task).contains(&format!("\"pid\":{shared},")) && a.server_pid() != b.server_pid());
+}
+
+#[test]
+fn a_secret_counts_even_if_its_name_starts_like_a_terminals_variable() {
+    let home = Home::new();
+    let mut clients =
+        ["alice", "bob"].map(|key| Client::spawn(shim(&home, "--share").env("WARP_API_KEY", key)).opened());
+    assert_ne!(clients[0].server_pid(), clients[1].server_pid());
+}
+
+#[test]
 fn progress_and_cancellations_are_kept_apart() {
     let home = Home::new();
     let [mut a, mut b] = [0, 1].map(|_| sharer(&home).opened());

@@ -86,6 +86,7 @@ fn a_missing_command_or_a_bad_option_is_explained() {
         let output = home.pipe(args, "");
         assert_eq!((output.status.code(), output.stdout.len()), (Some(code), 0));
         assert!(String::from_utf8_lossy(&output.stderr).contains(words), "{output:?}");
+        assert!(home.weir_text(&["logs", "--errors", "--full"]).contains(words));
     }
 }
 
@@ -136,6 +137,15 @@ fn a_banner_passes_a_bare_wrap_and_no_other() {
             "{}"
         );
     }
+}
+
+#[test]
+fn deeply_nested_arrays_harm_nobody() {
+    let (home, nested) = (Home::new(), "[".repeat(15_000) + &"]".repeat(15_000));
+    let mut client = home.session(&["--on-demand", server(), "--banner", &nested]);
+    client.write(format!("{nested}\n"));
+    assert_eq!(client.next(|message| message["id"].is_null())["error"]["code"], -32600);
+    assert_eq!(text(&client.call("echo", json!({}))), "{}");
 }
 
 #[test]

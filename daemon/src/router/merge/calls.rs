@@ -6,9 +6,8 @@ use weir_proto::{Id, Kind, Message, json};
 use super::directory::Origin;
 use super::{Merge, Pending};
 use crate::catalog::ListKind;
+use crate::router::TASK_RESULT_BYTES;
 
-/// A result that starts a task is far smaller than this, so larger ones are not searched for one.
-const TASK_RESULT_BYTES: usize = 4096;
 /// The most tasks whose member is remembered.
 const MAX_TASKS: usize = 65_536;
 
@@ -159,6 +158,7 @@ impl Merge {
         for gathering in self.gatherings.values_mut() {
             gathering.waiting.retain(|request| request.id().as_ref() != Some(&id));
         }
+        self.drop_unwanted_gatherings();
         self.close_stream(&id);
         let running: Vec<_> = self
             .pending

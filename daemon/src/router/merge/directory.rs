@@ -6,11 +6,6 @@ use weir_proto::json;
 
 use crate::catalog::ListKind;
 
-/// Starts the URI of a resource that two members both have. The member's name and the real URI follow.
-const QUALIFIED_URI: &str = "weir://";
-/// Clients add their own prefix to a name, and providers reject one above 64 characters.
-const MAX_PREFIX_CHARS: usize = 16;
-
 /// Where a name leads.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
@@ -53,11 +48,16 @@ impl Directory {
         let mut joined = Vec::new();
         for (part, item, real) in &named {
             let origin = Origin { member: part.member, real: real.to_string() };
-            let (name, item) = if owners[&**real].len() == 1 {
+            // What a name has once stood for, it stands for to the end.
+            let is_free = origins.get(&**real).is_none_or(|earlier| *earlier == origin);
+            let was_qualified = origins.get(&kind.qualified(part.server, real)) == Some(&origin);
+            let (name, item) = if owners[&**real].len() == 1 && is_free && !was_qualified {
                 (real.to_string(), (*item).to_owned())
             } else {
-                let mut name = qualified(kind, part.server, real);
-                while !taken.insert(name.clone()) {
+                let mut name = kind.qualified(part.server, real);
+                while origins.get(&name).is_some_and(|earlier| *earlier != origin)
+                    || !taken.insert(name.clone())
+                {
                     name.push('_');
                 }
                 let item = json::set(item, &[key], &json::encode(&name));
@@ -83,7 +83,7 @@ impl Directory {
             [ListKind::Resources, ListKind::Templates].into_iter().find_map(|kind| self.find(kind, uri));
         let by_prefix = || {
             let (member, real) = servers.iter().enumerate().find_map(|(member, server)| {
-                Some((member, uri.strip_prefix(&qualified(ListKind::Resources, server, ""))?))
+                Some((member, uri.strip_prefix(&ListKind::Resources.qualified(server, ""))?))
             })?;
             Some(Origin { member, real: real.to_owned() })
         };
@@ -103,21 +103,5 @@ impl Directory {
             .filter(|(_, member)| seen.insert(*member))
             .map(|(_, member)| Origin { member, real: uri.to_owned() })
             .collect()
-    }
-}
-
-/// The name that an item goes by where its own is not enough.
-pub fn qualified(kind: ListKind, server: &str, real: &str) -> String {
-    let safe =
-        |character: char| if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' };
-    let server = server.chars().map(safe);
-    match kind {
-        ListKind::Tools | ListKind::Prompts => {
-            let room = MAX_PREFIX_CHARS.min(63usize.saturating_sub(real.len())).max(1);
-            format!("{}_{real}", server.take(room).collect::<String>())
-        }
-        ListKind::Resources | ListKind::Templates => {
-            format!("{QUALIFIED_URI}{}/{real}", server.collect::<String>())
-        }
     }
 }

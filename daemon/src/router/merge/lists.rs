@@ -7,7 +7,7 @@ use weir_proto::json::{self, Object};
 use weir_proto::mcp::Era;
 use weir_proto::{Id, Kind, Message};
 
-use super::directory::{Contribution, qualified};
+use super::directory::Contribution;
 use super::{Action, Merge, Pending};
 use crate::catalog::ListKind;
 use crate::router::{failure, reason_of};
@@ -53,6 +53,23 @@ impl Merge {
             .into_iter()
             .for_each(|member| self.request(member, Pending::List(member, kind), kind.names().method, "{}"));
         self.complete_gathering(kind);
+    }
+
+    /// A member may have lost a listing that the client has given up on. The next one is then sent anew.
+    pub(super) fn drop_unwanted_gatherings(&mut self) {
+        let unwanted: Vec<ListKind> = self
+            .gatherings
+            .extract_if(.., |_, gathering| gathering.waiting.is_empty())
+            .map(|(kind, _)| kind)
+            .collect();
+        let listings = self
+            .pending
+            .extract_if(|_, pending| matches!(pending, Pending::List(_, kind) if unwanted.contains(kind)));
+        for (id, pending) in listings.collect::<Vec<_>>() {
+            if let Pending::List(member, _) = pending {
+                self.send(member, weir_proto::mcp::cancellation(&id, "the client has given up"));
+            }
+        }
     }
 
     /// Many servers have tools without declaring so.
@@ -142,8 +159,7 @@ impl Merge {
             // A hidden tool collides with nothing, and no name leads to it.
             items.retain(|item| {
                 let real = json::get_str(item, &["name"]).unwrap_or_default();
-                kind != ListKind::Tools
-                    || !member.offer.hides(&[&real, &qualified(kind, &member.name, &real)])
+                kind != ListKind::Tools || !member.offer.hides(&real)
             });
             Some(Contribution { member: index, server: &member.name, items })
         });

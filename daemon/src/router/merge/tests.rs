@@ -66,6 +66,7 @@ impl World {
             params["_meta"][mcp::meta::VERSION] = json!(mcp::MODERN_VERSION);
         }
         self.merge.on_client_message(peer(&json!({"id": self.last_id, "method": method, "params": params})));
+        params["sentAs"] = json!(method);
         self.waiting.insert(self.last_id, params);
     }
 
@@ -120,7 +121,7 @@ impl World {
             params["inputResponses"] =
                 questions.iter().map(|(key, question)| (key.clone(), question["params"].clone())).collect();
             params["requestState"] = result["requestState"].clone();
-            self.request(mcp::TOOLS_CALL, params);
+            self.request(params["sentAs"].clone().as_str().unwrap(), params);
         } else if message.kind() == Kind::Result {
             assert_eq!(
                 (&result["tag"], &result["by"]),

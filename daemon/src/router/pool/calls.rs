@@ -4,20 +4,30 @@ use weir_proto::mcp::{self, meta};
 use weir_proto::{Id, Kind, Message, json};
 
 use super::{Call, InstanceId, Pending, Phase, Pool, SeatId};
-use crate::catalog::Shelf;
+use crate::catalog::{ListKind, Shelf};
 use crate::router::failure;
 
+/// The most that waits for an instance to be ready.
+pub(super) const MAX_QUEUED_BYTES: usize = 2 * weir_proto::MAX_MESSAGE_BYTES;
 /// The most unanswered requests of one instance.
 const MAX_PENDING: usize = 100_000;
 
 impl<S: Shelf> Pool<S> {
     pub(super) fn call(&mut self, seat: SeatId, id: Id, request: &Message, subscribes: Option<String>) {
+        // What a server says of a task comes outside any call, so nothing would tell whose it is.
+        if self.policy.shared
+            && self.unshared.is_none()
+            && request.body().contains("\"task\"")
+            && request.get(&["task"]).is_some()
+        {
+            self.stop_sharing("a client started a task".to_owned());
+        }
         let instance = self.bind(seat);
-        if self.instances[&instance].pending.len() >= MAX_PENDING {
-            let reason = format!(
-                "The server has {MAX_PENDING} unanswered requests, so this one was not sent. Wait for some."
-            );
-            return self.tell(seat, failure(&id, &reason));
+        let target = &self.instances[&instance];
+        if target.pending.len() >= MAX_PENDING || target.queued_bytes > MAX_QUEUED_BYTES {
+            let reason =
+                "The server has too many unanswered requests, so this one was not sent. Wait for some.";
+            return self.tell(seat, failure(&id, reason));
         }
         let (fresh, now) = (self.fresh_id(), self.now);
         let mut call = Call { seat, id, token: None, wants_logs: false, subscribes };
@@ -43,6 +53,9 @@ impl<S: Shelf> Pool<S> {
         {
             seat.resources.insert(uri);
         }
+        let is_task = reply.body().len() < crate::router::TASK_RESULT_BYTES
+            && reply.get(&["resultType"]) == Some("\"task\"");
+        self.instance(instance).has_tasks |= is_task;
         self.tell(call.seat, reply.with_id(&call.id));
         if self.seats.get(&call.seat).is_none_or(|seat| seat.instance != Some(instance)) {
             self.stop_unused();
@@ -83,14 +96,18 @@ impl<S: Shelf> Pool<S> {
         let mut cancellations = Vec::new();
         for (&instance_id, instance) in &mut self.instances {
             instance.greeters.retain(|(owner, id)| !is_meant(*owner, id));
-            instance
-                .fetches
-                .values_mut()
-                .for_each(|fetch| fetch.askers.retain(|(owner, id)| !is_meant(*owner, id)));
+            // The server may have lost a listing that its last asker gives up on. The next one is then sent anew.
+            let unwanted = instance.fetches.extract_if(.., |_, fetch| {
+                fetch.askers.extract_if(.., |(owner, id)| is_meant(*owner, id)).count() > 0
+                    && fetch.askers.is_empty()
+                    && only.is_some()
+            });
+            let unwanted: Vec<ListKind> = unwanted.map(|(kind, _)| kind).collect();
             let abandoned = instance.pending.extract_if(.., |_, pending| match pending {
                 Pending::Call(Call { seat: owner, id, .. }) | Pending::Stream(owner, id) => {
                     is_meant(*owner, id)
                 }
+                Pending::Page(kind) => unwanted.contains(kind),
                 _ => false,
             });
             for (fresh, pending) in abandoned {

@@ -76,10 +76,12 @@ impl<S: Shelf> Pool<S> {
             opening: None,
             greeters: Vec::new(),
             queue: Vec::new(),
+            queued_bytes: 0,
             pending: BTreeMap::new(),
             fetches: BTreeMap::new(),
             settled: false,
             is_used: false,
+            has_tasks: false,
             announcements: 0,
             roots: None,
             early_questions: Vec::new(),
@@ -271,7 +273,12 @@ impl<S: Shelf> Pool<S> {
     fn stop_if_idle(&mut self, id: InstanceId) {
         let is_watched = self.seats_of(id).iter().any(|seat| self.seats[seat].watches_resources());
         let is_asking = self.questions.values().any(|question| question.instance == id);
-        if self.instances[&id].is_busy() || is_watched || is_asking || self.unshared.is_some() {
+        if self.instances[&id].is_busy()
+            || self.instances[&id].has_tasks
+            || is_watched
+            || is_asking
+            || self.unshared.is_some()
+        {
             self.instance(id).last_used = self.now;
             return;
         }

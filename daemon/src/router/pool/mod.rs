@@ -125,12 +125,15 @@ struct Instance {
     greeters: Vec<(SeatId, Id)>,
     /// What is sent once it is ready.
     queue: Vec<Message>,
+    queued_bytes: usize,
     pending: BTreeMap<u64, Pending>,
     fetches: BTreeMap<ListKind, Fetch>,
     /// Whether its lists have been fetched since it started.
     settled: bool,
     /// Whether it has been given a call, and so may hold a client's state.
     is_used: bool,
+    /// Whether it has answered a call with a task, which may still be running.
+    has_tasks: bool,
     /// How many changes it has announced since the last call.
     announcements: u32,
     /// The roots of its clients. `None` until the first client is bound.
@@ -382,8 +385,13 @@ impl<S: Shelf> Pool<S> {
             Some(Instance { phase: Phase::Ready, .. }) => {
                 self.actions.push(Action::ToServer(instance, message))
             }
-            Some(starting) => starting.queue.push(message),
-            None => {}
+            Some(starting)
+                if message.kind() == Kind::Request || starting.queued_bytes <= calls::MAX_QUEUED_BYTES =>
+            {
+                starting.queued_bytes += message.bytes().len();
+                starting.queue.push(message);
+            }
+            _ => {}
         }
     }
 

@@ -202,7 +202,7 @@ impl<S: Shelf> Pool<S> {
     fn become_ready(&mut self, instance: InstanceId) {
         let now = self.now;
         let ready = self.instance(instance);
-        (ready.phase, ready.last_used) = (Phase::Ready, now);
+        (ready.phase, ready.last_used, ready.queued_bytes) = (Phase::Ready, now, 0);
         for message in std::mem::take(&mut ready.queue) {
             self.send(instance, message);
         }

@@ -49,7 +49,10 @@ impl<S: Shelf> Pool<S> {
                 let reason = "Weir cannot tell which client this is meant for, because the server is shared. \
                               It is shared no longer, so the call may be tried again.";
                 self.answer_question(instance_id, &question, failure(&id, reason));
-                self.stop_sharing(&question.method());
+                self.stop_sharing(format!(
+                    "it sent {} while it was not certain which client that was meant for",
+                    question.method()
+                ));
             }
         }
     }
@@ -65,8 +68,7 @@ impl<S: Shelf> Pool<S> {
         self.actions.push(super::Action::ToServer(instance, reply));
     }
 
-    fn stop_sharing(&mut self, method: &str) {
-        let reason = format!("it sent {method} while it was not certain which client that was meant for");
+    pub(super) fn stop_sharing(&mut self, reason: String) {
         for seat in self.seats.keys().copied().collect::<Vec<_>>() {
             self.report_to(seat, Event::Info(format!("The server is no longer shared: {reason}")));
         }

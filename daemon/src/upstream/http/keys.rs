@@ -41,7 +41,7 @@ impl Keys {
                 "--bearer-env and an Authorization header exclude each other; keep one"
             );
             keys.add_bearer(name, &required_variable("--bearer-env", name, context)?)?;
-        } else if !has_own_authorization(remote) {
+        } else if !has_own_authorization(remote) && !remote.options.only_given_keys {
             for (name, key) in VARIABLES.into_iter().filter_map(|name| Some((name, context.var(name)?))) {
                 if is_meant_for(name, &remote.url) {
                     keys.add_bearer(name, key)?;
@@ -58,7 +58,8 @@ impl Keys {
         let (name, value) = header.split_once(':').context(FORM)?;
         let name = HeaderName::try_from(name.trim()).ok().context(FORM)?;
         ensure!(!RESERVED.contains(&name.as_str()), "Weir sets the header {name} itself; remove it");
-        let value = expand(value.trim(), context).with_context(|| format!("in the header {name}"))?;
+        let value =
+            expand(value.trim(), context).with_context(|| format!("the header {name} cannot be made"))?;
         let value = value.trim();
         // What follows a scheme such as `Bearer` may also be echoed alone.
         let token = value.rsplit(' ').next().unwrap_or_default();

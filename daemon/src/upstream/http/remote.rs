@@ -21,6 +21,9 @@ pub struct RemoteOptions {
     /// Send the value of this variable as a bearer token
     #[arg(long, value_name = "VAR")]
     pub bearer_env: Option<String>,
+    /// Whether `MCP_API_KEY` and its kin are left alone even if no `Authorization` header is given.
+    #[arg(skip)]
+    pub only_given_keys: bool,
     #[command(flatten)]
     #[serde(flatten)]
     pub sign_in: SignInOptions,

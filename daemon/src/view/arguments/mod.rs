@@ -13,7 +13,7 @@ use self::schema::kind_of;
 use super::toolset::{Form, Tool};
 
 /// Gemini CLI adds this parameter to every tool for its own use, and forwards it.
-const CLIENTS_OWN: &str = "wait_for_previous";
+pub(super) const CLIENTS_OWN: &str = "wait_for_previous";
 /// Types are restored only this deep.
 const MAX_DEPTH: usize = 32;
 /// A client has not rounded a whole number with this many digits or fewer.
@@ -35,10 +35,24 @@ pub(super) fn check_listed(tool: &Tool, asked: &str) -> Checked {
     let wrapped = outer.remove("args").filter(|_| tool.form != Form::Unlisted);
     let inner =
         wrapped.as_deref().map(|wrapped| if wrapped == "null" { "{}".into() } else { decoded(wrapped) });
-    let Some(inner_object) = inner.as_deref().and_then(Object::parse) else { return check(schema, asked) };
     let is_own_name = schema.declares("args");
+    let Some(inner_object) = inner.as_deref().and_then(Object::parse) else {
+        // An open schema would take the broken wrapper, and the tool would run with its defaults.
+        let is_broken =
+            inner.is_some() && tool.form == Form::Stub && !is_own_name && !schema.declares_nothing();
+        return if is_broken {
+            Checked::Misfit(vec!["\"args\" must be an object".to_owned()])
+        } else {
+            check(schema, asked)
+        };
+    };
     if is_own_name && (!outer.is_empty() || tool.form == Form::Whole) {
         return check(schema, asked);
+    }
+    if let Some((key, _)) =
+        outer.iter().find(|(key, value)| inner_object.get(key).is_some_and(|other| other != *value))
+    {
+        return Checked::Misfit(vec![format!("{key} has one value inside \"args\" and another beside it")]);
     }
     // Only a stub invites the wrapper. Even there, a tool's own `args` may be what is meant.
     let names_parameters = inner_object.iter().any(|(key, _)| schema.declares(key));
@@ -110,7 +124,9 @@ fn restore<'a>(schema: &Schema, variants: &[&Value], value: &'a str, depth: usiz
             )
             .into()
         }
-        kind if is_wanted(kind) => value.into(),
+        kind if is_wanted(kind) || variants.iter().any(|variant| Schema::takes_anything(variant)) => {
+            value.into()
+        }
         "string" => match json::string(value)
             .filter(|inner| json::is_valid(inner) && is_wanted(kind_of(inner.trim())))
         {

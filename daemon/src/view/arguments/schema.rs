@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use jsonschema::Validator;
 use jsonschema::error::ValidationErrorKind;
+use jsonschema::{ValidationError, Validator};
 use serde_json::Value;
 
 use crate::view::signature;
@@ -14,15 +14,25 @@ const MAX_FAULTS: usize = 5;
 /// The most subschemas that are followed for one place, which also ends any cycle of references.
 const MAX_VARIANTS: usize = 256;
 
+/// Explaining a misfit of a recursive schema takes time that multiplies with each level of the value.
+const MAX_EXPLAINED_DEPTH: usize = 5;
+
 pub struct Schema {
     document: Value,
+    has_references: bool,
     /// `None` where the schema does not compile, which turns checking off for this tool.
     validator: OnceLock<Option<Validator>>,
 }
 
 impl Schema {
     pub fn new(text: &str) -> Self {
-        Self { document: serde_json::from_str(text).unwrap_or(Value::Bool(true)), validator: OnceLock::new() }
+        let mut document = serde_json::from_str(text).unwrap_or(Value::Bool(true));
+        admit_nulls(&mut document);
+        Self {
+            document,
+            has_references: ["$ref", "$dynamicRef", "$recursiveRef"].iter().any(|key| text.contains(key)),
+            validator: OnceLock::new(),
+        }
     }
 
     /// What is wrong with some arguments, without quoting them. What cannot be judged is left to the server.
@@ -37,29 +47,31 @@ impl Schema {
         if validator.is_valid(&value) {
             return Vec::new();
         }
-        let is_verdict = |kind: &ValidationErrorKind| {
+        if self.has_references && depth(&value) > MAX_EXPLAINED_DEPTH {
+            return vec!["the arguments do not fit the schema".to_owned()];
+        }
+        let is_verdict = |error: &ValidationError| match error.kind() {
             // In floating point, 0.3 is no multiple of 0.1.
-            !matches!(
-                kind,
-                ValidationErrorKind::BacktrackLimitExceeded { .. } | ValidationErrorKind::MultipleOf { .. }
-            )
+            ValidationErrorKind::BacktrackLimitExceeded { .. } | ValidationErrorKind::MultipleOf { .. } => {
+                false
+            }
+            // Languages disagree on what `\w` and its kin match beyond ASCII.
+            ValidationErrorKind::Pattern { .. } => error.instance().as_str().is_none_or(str::is_ascii),
+            _ => true,
         };
-        let faults =
-            validator.iter_errors(&value).filter(|error| is_verdict(error.kind())).take(MAX_FAULTS).map(
-                |error| {
-                    let path = error.instance_path().to_string();
-                    match (error.kind(), path.trim_start_matches('/')) {
-                        (ValidationErrorKind::Required { property }, _) => {
-                            let path = format!("{path}/{}", property.as_str().unwrap_or_default());
-                            format!("{} ({}) is missing", &path[1..], self.type_at(&path, &value))
-                        }
-                        (_, "") => error.masked_with("the argument object").to_string(),
-                        (_, place) => error
-                            .masked_with(format!("{place} ({})", self.type_at(&path, &value)))
-                            .to_string(),
-                    }
-                },
-            );
+        let faults = validator.iter_errors(&value).filter(is_verdict).take(MAX_FAULTS).map(|error| {
+            let path = error.instance_path().to_string();
+            match (error.kind(), path.trim_start_matches('/')) {
+                (ValidationErrorKind::Required { property }, _) => {
+                    let path = format!("{path}/{}", property.as_str().unwrap_or_default());
+                    format!("{} ({}) is missing", &path[1..], self.type_at(&path, &value))
+                }
+                (_, "") => error.masked_with("the argument object").to_string(),
+                (_, place) => {
+                    error.masked_with(format!("{place} ({})", self.type_at(&path, &value))).to_string()
+                }
+            }
+        });
         faults.collect()
     }
 
@@ -79,6 +91,17 @@ impl Schema {
         self.root()
             .iter()
             .any(|variant| variant.get("properties").is_some_and(|properties| properties.get(key).is_some()))
+    }
+
+    pub fn declares_nothing(&self) -> bool {
+        self.root().iter().all(|variant| variant.get("properties").is_none())
+    }
+
+    /// Whether a subschema puts no limit on a value's type.
+    pub fn takes_anything(variant: &Value) -> bool {
+        let limits = ["type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"];
+        *variant == Value::Bool(true)
+            || (variant.is_object() && limits.iter().all(|key| variant.get(key).is_none()))
     }
 
     /// The subschemas that may apply to the argument object.
@@ -141,6 +164,28 @@ impl Schema {
             }
         }
         kinds
+    }
+}
+
+/// Schemas made from OpenAPI say `nullable` for what JSON Schema says with a second type.
+fn admit_nulls(schema: &mut Value) {
+    if let (Some(Value::Bool(true)), Some(kind @ Value::String(_))) =
+        (schema.get("nullable"), schema.get("type").cloned())
+    {
+        schema["type"] = Value::Array(vec![kind, "null".into()]);
+    }
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(admit_nulls),
+        Value::Object(members) => members.values_mut().for_each(admit_nulls),
+        _ => {}
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

@@ -63,35 +63,36 @@ impl Results {
         if is_error == Some("true") {
             return None;
         }
-        let (texts, others) = split_blocks(content.and_then(json::items).unwrap_or_default());
-        let has_text = !texts.is_empty();
-        let text: Arc<str> = if let [only] = &texts[..] { (**only).into() } else { texts.join("\n").into() };
+        let mut runs = runs(content.and_then(json::items).unwrap_or_default());
+        let all_text = runs.iter().filter_map(|run| run.text.as_deref()).collect::<Vec<_>>().join("\n");
         // Some clients show only the text and some only the structured copy, so both go into the text.
-        let structured = structured
-            .filter(|structured| *structured != "null" && !(has_text && repeats(structured, &text)));
-        let (mut blocks, mut first_handle) = (Vec::new(), None);
-        for part in has_text.then_some(&*text).into_iter().chain(structured) {
-            match self.shorten_part(part, limits).ok()? {
-                Some((handle, said)) => {
-                    blocks.extend(said);
-                    self.sources.push_front((handle.clone(), (source.0, source.1.clone())));
-                    self.sources.truncate(REMEMBERED_HANDLES);
-                    first_handle.get_or_insert(handle);
-                }
-                None => blocks.push(part.to_owned()),
-            }
+        let structured =
+            structured.filter(|structured| *structured != "null" && !repeats(structured, &all_text));
+        runs.extend(structured.map(|structured| Run { blocks: Vec::new(), text: Some(structured.into()) }));
+        let (mut content, mut sent, mut first_handle) = (Vec::new(), String::new(), None);
+        for Run { blocks, text } in runs {
+            let text = text.unwrap_or_default();
+            let Some((handle, [summary, notice])) = self.shorten_part(&text, limits).ok()? else {
+                content.extend(blocks.is_empty().then(|| text_block(&text)));
+                content.extend(blocks.into_iter().map(str::to_owned));
+                sent += &text;
+                continue;
+            };
+            let shell = if let [only] = blocks[..] { only } else { r#"{"type":"text"}"# };
+            content.extend([json::set(shell, &["text"], &json::encode(&summary)), text_block(&notice)]);
+            sent.extend([summary, notice]);
+            self.sources.push_front((handle.clone(), (source.0, source.1.clone())));
+            self.sources.truncate(REMEMBERED_HANDLES);
+            first_handle.get_or_insert(handle);
         }
         let reference = reference(&first_handle?, Some(0));
-        let content = blocks
-            .iter()
-            .map(|text| Cow::Owned(text_block(text)))
-            .chain(others.into_iter().map(Cow::Borrowed));
         let mut short = Object::parse(result)?.with("content", json::array(content));
         short.remove("structuredContent");
         short.set("_meta", json::set(short.get("_meta").unwrap_or("{}"), &[META_KEY], &reference));
         // A model is shown one copy, so no more than one is counted as saved.
-        let original = structured.filter(|structured| structured.len() > text.len()).map_or(text, Arc::from);
-        Some(Shortened { result: short.to_string(), original, sent: blocks.concat() })
+        let original =
+            structured.filter(|structured| structured.len() > all_text.len()).unwrap_or(&all_text).into();
+        Some(Shortened { result: short.to_string(), original, sent })
     }
 
     /// Stores a text, and returns its handle with its summary and a notice. `None` where that gains nothing.
@@ -177,17 +178,29 @@ fn reference(handle: &str, next: Option<usize>) -> String {
         .to_string()
 }
 
-/// The texts of the text blocks, and the other blocks as they are.
-fn split_blocks(blocks: Vec<&str>) -> (Vec<Cow<'_, str>>, Vec<&str>) {
-    let (mut texts, mut others) = (Vec::new(), Vec::new());
+/// Blocks that are shortened as one: plain text blocks in a row, or any other block alone.
+struct Run<'a> {
+    blocks: Vec<&'a str>,
+    /// `None` for what is not text.
+    text: Option<Cow<'a, str>>,
+}
+
+fn runs(blocks: Vec<&str>) -> Vec<Run<'_>> {
+    let (mut runs, mut follows_plain): (Vec<Run>, bool) = (Vec::new(), false);
     for block in blocks {
-        let [kind, text] = json::fields(block, ["type", "text"]);
-        match text.filter(|_| kind == Some("\"text\"")).and_then(json::string) {
-            Some(text) => texts.push(text),
-            None => others.push(block),
+        let [kind, text, annotations, extras] = json::fields(block, ["type", "text", "annotations", "_meta"]);
+        let text = text.filter(|_| kind == Some("\"text\"")).and_then(json::string);
+        let is_plain = text.is_some() && annotations.or(extras).is_none_or(|value| value == "null");
+        match (runs.last_mut(), &text) {
+            (Some(Run { blocks, text: Some(joined) }), Some(more)) if is_plain && follows_plain => {
+                blocks.push(block);
+                joined.to_mut().extend(["\n", more]);
+            }
+            _ => runs.push(Run { blocks: vec![block], text }),
         }
+        follows_plain = is_plain;
     }
-    (texts, others)
+    runs
 }
 
 /// Whether structured content only says again what the text says, perhaps under one key.

@@ -8,6 +8,7 @@
 //! - `--tools FILE`: list this JSON array, read anew each time, instead of the built-in tools.
 //! - `--page N`, `--cursor TEXT`: list in pages, or end every page with the same cursor.
 //! - `--on-initialized METHOD`: send this request once the handshake is done.
+//! - `--lose METHOD`: ignore the first such request.
 //! - `--ttl MS`, `--name NAME`, `--banner TEXT`.
 //!
 //! A tool that is not built in answers with the text of its arguments. See `tools.rs` for the rest.
@@ -54,10 +55,12 @@ fn main() {
     record("started");
     option("--banner").inspect(|banner| send(format!("{banner}\n\n")));
     option("--gate").inspect(|gate| await_file(gate));
+    let mut to_lose = option("--lose");
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         record(&line);
         let message = Message::parse(line.into());
         match (message.kind(), message.id()) {
+            _ if to_lose.take_if(|method| *method == message.method()).is_some() => {}
             (Kind::Request, Some(id)) if message.method() == mcp::TOOLS_CALL => {
                 drop(std::thread::spawn(move || answer(&id, &message)))
             }
