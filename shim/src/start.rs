@@ -40,7 +40,8 @@ pub fn weir_executable() -> io::Result<&'static Path> {
 }
 
 pub(crate) fn missing(weir: &Path, error: &io::Error) -> io::Error {
-    io::Error::other(format!("cannot run {}: {error}. Install weir beside weir-shim.", weir.display()))
+    let advice = if error.kind() == ErrorKind::NotFound { " Install weir beside weir-shim." } else { "" };
+    io::Error::other(format!("cannot run {}: {error}.{advice}", weir.display()))
 }
 
 /// Connects to the daemon of `home`, after starting it if need be.

@@ -25,16 +25,16 @@ impl Client {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 Ok(None)
             }
-            stream => Self::over(stream.context("cannot reach the daemon")?, home).await.map(Some),
+            stream => Self::over(stream.context("cannot reach the daemon")?).await.map(Some),
         }
     }
 
     pub async fn connect_or_start(home: &Home) -> Result<Self> {
-        Self::over(weir_shim::connect_or_start(home).context("no daemon")?, home).await
+        Self::over(weir_shim::connect_or_start(home).context("no daemon")?).await
     }
 
-    async fn over(stream: Stream, home: &Home) -> Result<Self> {
-        let (sender, connection) = http1::handshake(TokioIo::new(os::adopt(stream, home).await?)).await?;
+    async fn over(stream: Stream) -> Result<Self> {
+        let (sender, connection) = http1::handshake(TokioIo::new(os::adopt(stream).await?)).await?;
         tokio::spawn(connection);
         Ok(Self(sender))
     }

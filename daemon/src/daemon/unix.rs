@@ -79,7 +79,7 @@ impl Drop for Listener {
 }
 
 /// A connection that the shim's library has opened and checked, for use with tokio.
-pub async fn adopt(stream: LocalStream, _home: &Home) -> io::Result<Stream> {
+pub async fn adopt(stream: LocalStream) -> io::Result<Stream> {
     let LocalStream::UdSocket(stream) = stream;
     let stream = std::os::unix::net::UnixStream::from(OwnedFd::from(stream));
     stream.set_nonblocking(true)?;

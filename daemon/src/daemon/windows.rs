@@ -72,7 +72,7 @@ fn instance(path: &Path) -> io::Result<Stream> {
     Ok(pipe)
 }
 
-pub async fn adopt(stream: LocalStream, _home: &Home) -> io::Result<NamedPipeClient> {
+pub async fn adopt(stream: LocalStream) -> io::Result<NamedPipeClient> {
     let LocalStream::NamedPipe(pipe) = stream;
     // SAFETY: the handle is given up to tokio, and was opened for overlapped use.
     unsafe { NamedPipeClient::from_raw_handle(OwnedHandle::from(pipe).into_raw_handle()) }
