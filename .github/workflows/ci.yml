@@ -26,6 +26,7 @@ jobs:
         with:
           node-version: 22
       - run: .ci/run
+      - run: .ci/check-dependencies advisories
 
   other-systems:
     strategy:
