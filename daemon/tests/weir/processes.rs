@@ -71,7 +71,8 @@ fn a_signal_reaches_the_server_and_ends_the_shim_as_it_ends_the_server() {
     let mut client = home.session(&[server()]);
     signal(client.process.id(), libc::SIGTERM);
     assert_eq!(client.wait().signal(), Some(libc::SIGTERM));
-    let mut client = home.client(&["sh", "-c", "trap 'exit 9' INT; echo ready; while :; do sleep 1; done"]);
+    // A shell puts off its traps during a foreground command, but not during `wait`.
+    let mut client = home.client(&["sh", "-c", "trap 'exit 9' INT; sleep 600 & echo ready; wait"]);
     client.line();
     signal(client.process.id(), libc::SIGINT);
     assert_eq!(client.wait().code(), Some(9));
