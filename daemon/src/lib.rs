@@ -31,6 +31,7 @@ mod service;
 pub mod services;
 pub mod settings;
 mod setup;
+mod shell;
 mod stage;
 pub mod ui;
 pub mod upstream;

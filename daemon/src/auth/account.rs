@@ -11,6 +11,7 @@ use super::store::{Record, Store};
 use super::token::{self, Denial};
 use super::{Challenge, Settings};
 use crate::launch::Launch;
+use crate::shell;
 
 /// After a refresh has met an outage, calls use the old token this long before they wait for another.
 const OUTAGE_PAUSE: Duration = Duration::from_secs(30);
@@ -143,15 +144,10 @@ impl Account {
         let has_long_segment = url.path().split('/').any(|segment| segment.len() > 24);
         let is_plain = url.query().is_none() && !has_long_segment && launch.display() == url.as_str();
         let mut command =
-            format!("weir login {}", shell_word(if is_plain { url.as_str() } else { &launch.name }));
+            format!("weir login {}", shell::quoted(if is_plain { url.as_str() } else { &launch.name }));
         if let Some(account) = &self.store.account {
-            command += &format!(" --account {}", shell_word(account));
+            command += &format!(" --account {}", shell::quoted(account));
         }
         command
     }
-}
-
-fn shell_word(word: &str) -> String {
-    let is_safe = word.chars().all(|character| character.is_alphanumeric() || "-_./:@".contains(character));
-    if is_safe { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -15,6 +15,7 @@ use crate::ledger::report::{Scope, Totals};
 use crate::ledger::verify::Verification;
 use crate::log::{Import, render::milliseconds};
 use crate::settings::Settings;
+use crate::shell;
 
 /// Without `--all`, a table shows this many rows.
 const ROWS: usize = 10;
@@ -281,15 +282,9 @@ fn print_analysis(analysis: &Analysis, limit: usize) {
         heading("What would help", "(options for the server's weir-shim command)");
     }
     for advice in &analysis.advice {
-        let flags: Vec<_> = advice.flags.iter().map(|word| shell_word(word)).collect();
+        let flags: Vec<_> = advice.flags.iter().map(|word| shell::quoted(word)).collect();
         let [server, flags, reason] =
             [&advice.server, &flags.join(" "), &advice.reason].map(|text| printable(text).into_owned());
         output::line(format!("{server}: {}, since {reason}.", styled(BOLD, flags)));
     }
-}
-
-/// A server chooses its tools' names, and advice gets pasted into shells.
-fn shell_word(word: &str) -> String {
-    let is_plain = word.chars().all(|letter| letter.is_alphanumeric() || "_-./".contains(letter));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
