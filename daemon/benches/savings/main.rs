@@ -12,13 +12,7 @@ mod tokens;
 use std::path::Path;
 
 fn main() {
-    let mut words = support::arguments();
-    if words.first().is_some_and(|word| word == "serve") {
-        return support::serve(&words[1..]).unwrap();
-    }
-    if words.is_empty() {
-        words.push("generated".to_owned());
-    }
+    let words = support::arguments_or(&["generated"]);
     let mut words = words.iter();
     while let Some(part) = words.next() {
         println!("\n## {part}\n");

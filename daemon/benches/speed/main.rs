@@ -12,13 +12,7 @@ mod soak;
 mod system;
 
 fn main() {
-    let mut words = support::arguments();
-    if words.first().is_some_and(|word| word == "serve") {
-        return support::serve(&words[1..]).unwrap();
-    }
-    if words.is_empty() {
-        words = ["calls", "start", "features", "memory"].map(str::to_owned).into();
-    }
+    let words = support::arguments_or(&["calls", "start", "features", "memory"]);
     let mut words = words.iter();
     while let Some(part) = words.next() {
         println!("\n## {part}\n");

@@ -12,9 +12,18 @@ use weir_proto::json;
 pub const WEIR: &str = env!("CARGO_BIN_EXE_weir");
 pub const SHIM: &str = env!("CARGO_BIN_EXE_weir-shim");
 
-/// The words after `--`, without the one that Cargo adds.
-pub fn arguments() -> Vec<String> {
-    std::env::args().skip(1).filter(|word| word != "--bench").collect()
+/// The words after `--`, without the one that Cargo adds, or else `defaults`.
+/// A benchmark that was started as the idle server serves here instead, and exits.
+pub fn arguments_or(defaults: &[&str]) -> Vec<String> {
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    match words.split_first() {
+        None => defaults.iter().map(|word| (*word).to_owned()).collect(),
+        Some((first, rest)) if first == "serve" => {
+            serve(rest).unwrap();
+            std::process::exit(0)
+        }
+        Some(_) => words,
+    }
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {
@@ -35,7 +44,7 @@ pub fn shimmed(flags: &[&str], words: &[String]) -> Vec<String> {
 
 /// Answers every call with `options[0]` bytes of text like source code, and lists the tools of the file
 /// `options[1]`, if one is given.
-pub fn serve(options: &[String]) -> io::Result<()> {
+fn serve(options: &[String]) -> io::Result<()> {
     let size: usize = options[0].parse().unwrap();
     let mut text = String::new();
     for n in 0.. {
