@@ -42,6 +42,7 @@ impl Context {
     }
 }
 
+/// How a server is reached. Match on it without a wildcard, so that the compiler finds what a new one needs.
 #[derive(Clone, Debug)]
 pub enum Target {
     Command { program: OsString, args: Vec<OsString> },
@@ -72,6 +73,14 @@ impl Launch {
                 std::iter::once(program).chain(args).map(|word| word.to_string_lossy().into_owned()).collect()
             }
             Target::Remote(remote) => vec![remote.url.to_string()],
+        }
+    }
+
+    /// The credentials that the transport sends, beyond what the words and the environment show.
+    pub fn secrets(&self) -> Vec<String> {
+        match &self.target {
+            Target::Command { .. } => Vec::new(),
+            Target::Remote(remote) => remote.secrets(&self.context),
         }
     }
 

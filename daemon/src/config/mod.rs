@@ -184,7 +184,11 @@ impl Plan {
     /// Whether this is a local server's wrap that must change nothing.
     pub fn is_bare(&self) -> bool {
         let server = &self.servers[0];
-        !self.has_view() && !self.is_managed(server) && matches!(server.launch.target, Target::Command { .. })
+        let passes_any_bytes = match server.launch.target {
+            Target::Command { .. } => true,
+            Target::Remote(_) => false,
+        };
+        passes_any_bytes && !self.has_view() && !self.is_managed(server)
     }
 
     /// A plan for a script's use of one known server: all its tools, in full, from a live process.

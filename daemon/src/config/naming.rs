@@ -35,10 +35,16 @@ const OPTIONS_WITH_VALUE: [&str; 18] = [
 const GENERIC: [&str; 10] = ["index", "main", "__main__", "cli", "dist", "build", "src", "bin", "lib", "out"];
 
 pub fn default_name(launch: &Launch) -> String {
-    if let Target::Remote(remote) = &launch.target {
-        let host = remote.url.host_str().unwrap_or("remote");
-        return remote.url.port().map_or_else(|| host.to_owned(), |port| format!("{host}-{port}"));
+    match &launch.target {
+        Target::Command { .. } => name_of_command(launch),
+        Target::Remote(remote) => {
+            let host = remote.url.host_str().unwrap_or("remote");
+            remote.url.port().map_or_else(|| host.to_owned(), |port| format!("{host}-{port}"))
+        }
     }
+}
+
+fn name_of_command(launch: &Launch) -> String {
     let words = launch.words();
     let program = stem(&words[0]).unwrap_or("server");
     match subject(&words) {

@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use super::literals::Literals;
 use super::names;
-use crate::launch::{Launch, Target};
+use crate::launch::Launch;
 
 /// A shorter value would be found all over harmless text. It is still masked beside its name.
 const MIN_VALUE_BYTES: usize = 6;
@@ -42,9 +42,7 @@ impl Known {
                 }
                 after_secret_flag = names::is_secret_flag(word.as_bytes());
             }
-            if let Target::Remote(remote) = &launch.target {
-                remote.secrets(&launch.context).iter().for_each(|secret| known.learn(secret));
-            }
+            launch.secrets().iter().for_each(|secret| known.learn(secret));
         }
         known.values.sort_unstable();
         known.values.dedup();
