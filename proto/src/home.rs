@@ -47,6 +47,11 @@ impl Home {
         self.root.join("daemon.lock")
     }
 
+    /// The id of the lock's holder. It is apart because Windows lets nobody else read a locked file.
+    pub fn pid(&self) -> PathBuf {
+        self.root.join("daemon.pid")
+    }
+
     /// Where a daemon that a shim started writes its own diagnostics.
     pub fn daemon_log(&self) -> PathBuf {
         self.root.join("daemon.log")

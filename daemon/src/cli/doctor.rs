@@ -15,7 +15,7 @@ use super::output::{self, BAD, GOOD, printable, printable_lines, styled};
 use crate::api::client::Client;
 use crate::api::status::Status;
 use crate::catalog::ListKind;
-use crate::daemon::confinement;
+use crate::daemon::{Lock, confinement};
 use crate::launch::Context;
 use crate::script::Script;
 use crate::services::Services;
@@ -157,7 +157,7 @@ fn permissions(home: &Home) -> Result<String> {
 
 async fn daemon(home: &Home) -> Result<String> {
     let ask = async { Client::connect_or_start(home).await?.get::<Status>("/v1/status").await };
-    let stuck = || anyhow!("it does not answer. Kill the process whose id is in {}.", home.lock().display());
+    let stuck = || anyhow!("it does not answer. {}", Lock::how_to_break(home));
     let status = tokio::time::timeout(DAEMON_PATIENCE, ask).await.map_err(|_| stuck())??;
     ensure!(
         status.version == VERSION,

@@ -16,7 +16,6 @@ use weir_shim::os::user_id;
 
 pub use super::socket::split;
 use crate::files;
-use crate::processes::Process;
 
 /// Each client takes a socket and three pipes. macOS refuses a limit above this.
 const OPEN_FILES: libc::rlim_t = 10_240;
@@ -138,8 +137,7 @@ pub fn release_starter() -> io::Result<()> {
 
 /// Tells the holder of the lock, once, to hand its clients over. Its socket may already be another's.
 pub fn ask_to_make_way(home: &Home, asked: &mut Option<u32>) {
-    let holder = fs::read_to_string(home.lock()).ok().and_then(|text| text.strip_suffix('\n')?.parse().ok());
-    if let Some(pid) = holder.filter(|pid| *asked != Some(*pid) && Process::is_named(*pid, "weir")) {
+    if let Some(pid) = super::Lock::holder(home).filter(|pid| *asked != Some(*pid)) {
         *asked = Some(pid);
         // SAFETY: a plain system call.
         unsafe { libc::kill(pid as libc::pid_t, libc::SIGUSR1) };

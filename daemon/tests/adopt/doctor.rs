@@ -51,3 +51,25 @@ fn each_failure_comes_with_its_fix() {
         assert!(said(&output).contains(words), "{words}: {}", said(&output));
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_frozen_daemon_is_named_by_its_id() {
+    use crate::support::signal;
+
+    let home = Home::new();
+    let _client = home.session(&[server()]);
+    let pid = home.daemon_pid().unwrap();
+    signal(pid, libc::SIGSTOP);
+    let output = home.weir(&["doctor"]);
+    signal(pid, libc::SIGCONT);
+    assert!(
+        said(&output).contains(&format!("does not answer. Kill the process {pid}.")),
+        "{}",
+        said(&output)
+    );
+    assert_eq!(
+        (home.read(".weir/daemon.pid"), home.read(".weir/daemon.lock")),
+        (format!("{pid}\n"), String::new())
+    );
+}

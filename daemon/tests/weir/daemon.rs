@@ -214,3 +214,15 @@ fn a_mistake_in_the_settings_is_named_and_stops_no_server() {
     { client }.finish();
     assert!(!home.path(".weir/logs").exists());
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_daemon_that_could_not_write_its_id_down_can_still_be_replaced() {
+    let home = Home::new();
+    home.write(".weir/daemon.pid/in-the-way", "");
+    let _client = home.session(&[server()]);
+    let old = home.daemon_pid().unwrap();
+    let _new = Client::spawn(home.command(WEIR).args(["daemon", "--replace"]));
+    wait_until("the old daemon has gone", || !is_running(old));
+    home.weir_text(&["stop"]);
+}
