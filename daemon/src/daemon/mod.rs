@@ -2,6 +2,8 @@
 
 pub mod confinement;
 mod lock;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod memory;
 #[cfg(unix)]
 #[path = "unix.rs"]
 pub mod os;
@@ -66,7 +68,7 @@ impl Daemon {
         let results = services.results.clone();
         services.chores.spawn_blocking(move || results.sweep(0));
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        tokio::spawn(give_memory_back(services.clone()));
+        tokio::spawn(memory::give_back(services.clone()));
         webhook::start(&services);
         export::start(&services);
         tracing::info!("listening on {}", weir_shim::os::address(&services.home).display());
@@ -118,26 +120,6 @@ async fn accept(listener: &os::Listener, services: &Arc<Services>, present: &wat
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
         }
-    }
-}
-
-/// Has glibc keep the memory of large messages for the next ones, and give it back once they have passed.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-async fn give_memory_back(services: Arc<Services>) {
-    /// By then the log's and the ledger's threads have let go of their buffers too.
-    const SETTLING: Duration = Duration::from_secs(8);
-    // SAFETY: the calls have no preconditions.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
-        // Trimming reaches the whole of only the first arena.
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
-    loop {
-        services.activity.notified().await;
-        tokio::time::sleep(SETTLING).await;
-        // SAFETY: the call has no preconditions.
-        unsafe { libc::malloc_trim(0) };
     }
 }
 
