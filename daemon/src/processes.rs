@@ -82,3 +82,15 @@ fn children() -> impl Fn(u32) -> Vec<u32> {
         children.map(|process| process.pid().as_u32()).collect()
     }
 }
+
+/// Each pipe that is the stdout or stderr of a process, by its inode, and that process. Only Linux tells.
+#[cfg(unix)]
+pub fn pipe_writers() -> Vec<(u64, u32)> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let pipe = |pid: u32, descriptor: i32| {
+        let target = std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
+        Some((target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok()?, pid))
+    };
+    pids.flat_map(|pid| [pipe(pid, libc::STDOUT_FILENO), pipe(pid, libc::STDERR_FILENO)]).flatten().collect()
+}

@@ -86,6 +86,37 @@ fn what_a_server_leaves_behind_goes_with_it() {
     assert_all_end(&[String::from_utf8(output.stdout).unwrap().trim().parse().unwrap()]);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_child_in_a_session_of_its_own_goes_with_a_dead_server_unless_it_has_become_a_daemon() {
+    // Each child speaks only once it has left the group.
+    let script = "(setsid sh -c 'echo $$; exec sleep 600' &)
+                  read go; setsid sh -c 'echo $$; exec sleep 60 >/dev/null 2>&1' & read go; exit 3";
+    for is_daemon_killed in [false, true] {
+        let home = Home::new();
+        let mut client = home.client(&["sh", "-c", script]);
+        let attached = client.line().parse().unwrap();
+        client.write("\n");
+        let detached: u32 = client.line().parse().unwrap();
+        wait_until("it has let go", || {
+            std::fs::read_to_string(format!("/proc/{detached}/comm")).unwrap() == "sleep\n"
+        });
+        if is_daemon_killed {
+            // The shim would start the server again.
+            signal(client.process.id(), libc::SIGSTOP);
+            signal(home.daemon_pid().unwrap(), libc::SIGKILL);
+            assert_all_end(&[attached]);
+        } else {
+            client.write("\n");
+            assert_eq!(client.wait().code(), Some(3));
+            assert!(!is_running(attached) && is_running(detached));
+        }
+        if is_running(detached) {
+            signal(detached, libc::SIGKILL);
+        }
+    }
+}
+
 #[test]
 fn the_shim_goes_when_its_parent_dies_though_its_pipes_stay_open() {
     let home = Home::new();

@@ -2,6 +2,8 @@
 //! reason, the server's whole process tree ends.
 
 #[cfg(unix)]
+mod family;
+#[cfg(unix)]
 #[path = "unix.rs"]
 mod os;
 #[cfg(windows)]
@@ -106,8 +108,13 @@ async fn supervise(mut tree: Tree, mut commands: Receiver<Command>, events: &Sen
     drop(commands);
     tree.end_the_rest(TERM_GRACE).await;
     dead.cancel();
+    let mut is_held_open = false;
     for relay in relays {
-        let _ = relay.await;
+        is_held_open |= relay.await.unwrap_or(true);
+    }
+    if is_held_open {
+        tree.note_writers().await;
+        tree.end_the_rest(TERM_GRACE).await;
     }
     exit
 }
@@ -187,6 +194,11 @@ impl Listening {
         Self { dead: Box::pin(dead.clone().cancelled_owned()), left: None }
     }
 
+    /// Whether the output has not ended with the server.
+    fn has_given_up(&self) -> bool {
+        self.left == Some(Duration::ZERO)
+    }
+
     async fn to<T>(&mut self, read: impl Future<Output = T>) -> Option<T> {
         let mut read = pin!(read);
         if self.left.is_none() {
@@ -203,7 +215,12 @@ impl Listening {
     }
 }
 
-async fn relay_stdout(stdout: impl AsyncRead + Unpin, events: Sender<Event>, mut listening: Listening) {
+/// Like [`relay_stderr`], it returns whether some process still holds the pipe open.
+async fn relay_stdout(
+    stdout: impl AsyncRead + Unpin,
+    events: Sender<Event>,
+    mut listening: Listening,
+) -> bool {
     let mut lines = LineReader::new(stdout);
     while let Some(line) = listening.to(lines.next()).await.unwrap_or_else(|| lines.rest()) {
         events.send(match line {
@@ -212,12 +229,18 @@ async fn relay_stdout(stdout: impl AsyncRead + Unpin, events: Sender<Event>, mut
         });
         events.room().await;
     }
+    listening.has_given_up()
 }
 
-async fn relay_stderr(stderr: impl AsyncRead + Unpin, events: Sender<Event>, mut listening: Listening) {
+async fn relay_stderr(
+    stderr: impl AsyncRead + Unpin,
+    events: Sender<Event>,
+    mut listening: Listening,
+) -> bool {
     let mut reader = Reader::new(stderr);
     while listening.to(reader.fill()).await == Some(true) {
         events.send(Event::Stderr(reader.buffer.split().freeze()));
         events.room().await;
     }
+    listening.has_given_up()
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
@@ -9,7 +11,9 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::{Instant, sleep};
 use weir_proto::frame::{Exit, Inherited};
 
-use super::reaper::{self, Family};
+use super::family::Family;
+use super::reaper;
+use crate::processes;
 
 /// What `execvp` searches where `PATH` is not set.
 pub const DEFAULT_PATH: &str = "/usr/bin:/bin";
@@ -48,8 +52,10 @@ impl Tree {
         // SAFETY: the closure does nothing that is unsafe between fork and exec.
         let child = unsafe { command.arg0(name).process_group(0).pre_exec(inherit) }.spawn()?;
         let pid = child.id().expect("the child has not been waited for");
-        reaper.watch(pid);
-        Ok(Self { child, pid, family: Family::of(pid) })
+        let pipes = [child.stdout.as_ref().map(AsFd::as_fd), child.stderr.as_ref().map(AsFd::as_fd)];
+        let outputs = pipes.map(|pipe| pipe.and_then(inode).unwrap_or_default());
+        reaper.watch(pid, outputs);
+        Ok(Self { child, pid, family: Family::of(pid, outputs) })
     }
 
     pub fn pid(&self) -> u32 {
@@ -71,6 +77,12 @@ impl Tree {
 
     pub fn note_descendants(&mut self) {
         self.family.note_descendants();
+    }
+
+    /// It reads every process of the machine, so it is only for a dead server whose output stays open.
+    pub async fn note_writers(&mut self) {
+        self.family
+            .note_writers(&tokio::task::spawn_blocking(processes::pipe_writers).await.unwrap_or_default());
     }
 
     pub fn signal(&mut self, signal: i32) {
@@ -97,6 +109,10 @@ impl Tree {
             sleep(LOOK_AGAIN).await;
         }
     }
+}
+
+fn inode(pipe: BorrowedFd) -> Option<u64> {
+    Some(std::fs::File::from(pipe.try_clone_to_owned().ok()?).metadata().ok()?.ino())
 }
 
 impl Drop for Tree {

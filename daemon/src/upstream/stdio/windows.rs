@@ -72,6 +72,8 @@ impl Tree {
     /// No process leaves a job.
     pub fn note_descendants(&mut self) {}
 
+    pub async fn note_writers(&mut self) {}
+
     /// Windows has no signals, so the end of input is the only polite request.
     pub fn signal(&mut self, _signal: i32) {}
 
