@@ -162,12 +162,15 @@ impl Frame {
             return Ok(None);
         }
         buffer.advance(HEADER_BYTES);
-        let payload = buffer.split_to(length).freeze();
+        let mut payload = buffer.split_to(length).freeze();
         Ok(Some(match tag {
             b'L' => Self::Line(payload),
             b'R' => {
                 let end = memchr::memchr(b'\n', &payload).ok_or_else(|| malformed("lacks its id"))?;
-                Self::Reply(Id::parse(&String::from_utf8_lossy(&payload[..end])), payload.slice(end + 1..))
+                let id =
+                    Id::parse(str::from_utf8(&payload[..end]).map_err(|_| malformed("has a broken id"))?);
+                payload.advance(end + 1);
+                Self::Reply(id, payload)
             }
             b'N' => Self::Noteworthy(payload),
             b'O' => Self::Oversize(payload),

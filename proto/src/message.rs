@@ -45,14 +45,14 @@ pub enum Id {
 }
 
 impl Id {
+    #[inline]
     pub fn parse(text: &str) -> Self {
-        match text.parse() {
-            Ok(number) => Self::Number(number),
-            Err(_) if text.contains('\\') => {
-                json::string(text).map_or_else(|| Self::Json(text.into()), |decoded| Self::string(&decoded))
-            }
-            Err(_) => Self::Json(text.into()),
-        }
+        text.parse().map_or_else(|_| Self::other(text), Self::Number)
+    }
+
+    fn other(text: &str) -> Self {
+        let decoded = text.contains('\\').then(|| json::string(text)).flatten();
+        decoded.map_or_else(|| Self::Json(text.into()), |decoded| Self::string(&decoded))
     }
 
     pub fn string(text: &str) -> Self {
@@ -78,6 +78,8 @@ pub struct Message {
     not_utf8: Option<Box<Bytes>>,
     kind: Kind,
     origin: Origin,
+    /// Some encoders write `tools\/call`.
+    method_has_escapes: bool,
     id: Range<u32>,
     method: Range<u32>,
     body: Range<u32>,
@@ -86,13 +88,12 @@ pub struct Message {
 impl Message {
     /// Scans a line that a peer sent.
     pub fn parse(line: Bytes) -> Self {
-        match ByteString::try_from(line.clone()) {
-            Ok(text) => Self::scan(text, Origin::Peer),
-            Err(_) => {
-                let lossy = Self::scan(String::from_utf8_lossy(&line).into_owned().into(), Origin::Peer);
-                Self { not_utf8: Some(Box::new(line)), ..lossy }
-            }
+        if simdutf8::basic::from_utf8(&line).is_ok() {
+            // SAFETY: the bytes have just been checked.
+            return Self::scan(unsafe { ByteString::from_bytes_unchecked(line) }, Origin::Peer);
         }
+        let lossy = Self::scan(String::from_utf8_lossy(&line).into_owned().into(), Origin::Peer);
+        Self { not_utf8: Some(Box::new(line)), ..lossy }
     }
 
     /// Makes one line of a JSON text, which may span several.
@@ -154,8 +155,9 @@ impl Message {
                 None if text.trim_start().starts_with('[') => (Kind::Batch, None, None, None),
                 None => (Kind::OtherJson, None, None, None),
             };
+        let method_has_escapes = method.is_some_and(|method| method.bytes().any(|byte| byte == b'\\'));
         let (id, method, body) = (span(id), span(method), span(body));
-        Self { text, not_utf8: None, kind, origin, id, method, body }
+        Self { text, not_utf8: None, kind, origin, method_has_escapes, id, method, body }
     }
 
     pub fn kind(&self) -> Kind {
@@ -175,11 +177,17 @@ impl Message {
         self.not_utf8.as_deref().unwrap_or(self.text.as_bytes())
     }
 
+    /// As [`Self::bytes`], without a clone.
+    pub fn into_bytes(self) -> Bytes {
+        self.not_utf8.map_or_else(|| self.text.into_bytes(), |bytes| *bytes)
+    }
+
     /// The line without its ending.
     pub fn text(&self) -> &str {
         self.text.trim_end_matches(['\n', '\r'])
     }
 
+    #[inline]
     pub fn id(&self) -> Option<Id> {
         self.part(&self.id).map(Id::parse)
     }
@@ -195,10 +203,10 @@ impl Message {
     }
 
     /// The method, or `""` where there is none.
+    #[inline]
     pub fn method(&self) -> Cow<'_, str> {
         match self.part(&self.method) {
-            // Some encoders write `tools\/call`.
-            Some(quoted) if quoted.contains('\\') => json::string(quoted).unwrap_or_default(),
+            Some(quoted) if self.method_has_escapes => json::string(quoted).unwrap_or_default(),
             Some(quoted) => quoted[1..quoted.len() - 1].into(),
             None => "".into(),
         }
@@ -284,6 +292,7 @@ impl Message {
         salvage.finish()
     }
 
+    #[inline]
     fn part(&self, span: &Range<u32>) -> Option<&str> {
         (!span.is_empty()).then(|| &self.text[span.start as usize..span.end as usize])
     }
@@ -294,7 +303,7 @@ impl Message {
         let shift = |at: u32| if at >= old.end { at - old.end + old.start + new.len() as u32 } else { at };
         let moved = |span: &Range<u32>| shift(span.start)..shift(span.end);
         let (id, method, body) = (moved(&self.id), moved(&self.method), moved(&self.body));
-        Self { text: text.into(), not_utf8: None, kind: self.kind, origin, id, method, body }
+        Self { text: text.into(), not_utf8: None, origin, id, method, body, ..*self }
     }
 }
 

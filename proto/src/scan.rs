@@ -3,7 +3,8 @@
 
 use wide::u8x16;
 
-const BLOCK: usize = 16;
+const LANE: usize = 16;
+const BLOCK: usize = 64;
 
 /// Visits each member of the object that is the whole of `text`: its key, still quoted, and its value.
 pub(crate) fn members<'a>(text: &'a str, mut visit: impl FnMut(&'a str, &'a str)) -> Option<()> {
@@ -84,42 +85,83 @@ fn closer(is_object: bool) -> u8 {
 }
 
 /// Returns where the key ends, and where its value starts.
+#[inline]
 fn key(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
     let end = string(bytes, expect(bytes, at, b'"')?)?;
     Some((end, space(bytes, expect(bytes, space(bytes, end), b':')?)))
 }
 
-/// `at` is just after the opening quote.
-fn string(bytes: &[u8], mut at: usize) -> Option<usize> {
-    loop {
-        let (block, mut marks) = (at, specials(bytes, at));
-        at += BLOCK;
-        while marks != 0 {
-            let mark = block + marks.trailing_zeros() as usize;
-            let escape_end = match (*bytes.get(mark)?, bytes.get(mark + 1)) {
-                (b'"', _) => return Some(mark + 1),
-                (b'\\', Some(b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't')) => mark + 2,
-                (b'\\', Some(b'u')) if bytes.get(mark + 2..mark + 6)?.iter().all(u8::is_ascii_hexdigit) => {
-                    mark + 6
-                }
-                _ => return None,
-            };
-            marks &= u32::MAX << (escape_end - block);
-            at = at.max(escape_end);
+/// `at` is just after the opening quote. Most strings are keys, which end within one lane.
+#[inline]
+fn string(bytes: &[u8], at: usize) -> Option<usize> {
+    if let Some(lane) = bytes.get(at..).and_then(<[u8]>::first_chunk).copied().map(u8x16::from_array) {
+        let first =
+            (is(lane, b'"') | is(lane, b'\\') | is_control(lane)).to_bitmask().trailing_zeros() as usize;
+        if first < LANE && bytes[at + first] == b'"' {
+            return Some(at + first + 1);
         }
+    }
+    long_string(bytes, at)
+}
+
+/// Each mask has one bit for each byte of a block, so that the usual escapes cost no branch.
+fn long_string(bytes: &[u8], mut at: usize) -> Option<usize> {
+    // 1 if the last block ended with the backslash of an escape.
+    let mut carried = 0;
+    loop {
+        let block = Block::at(bytes, at);
+        let (quotes, backslashes) = (block.mask(|lane| is(lane, b'"')), block.mask(|lane| is(lane, b'\\')));
+        let mut openers = backslashes & !carried;
+        while let doubled @ 1.. = openers & (openers << 1) {
+            openers ^= 1 << doubled.trailing_zeros();
+        }
+        let escaped = openers << 1 | carried;
+        let ends = (quotes & !escaped) | block.mask(is_control);
+        let inside = ends.wrapping_sub(1) & !ends;
+        let usual = quotes | backslashes | block.mask(|lane| is(lane, b'n') | is(lane, b't'));
+        let mut unusual = escaped & inside & !usual;
+        while unusual != 0 {
+            match &bytes[at + unusual.trailing_zeros() as usize..] {
+                [b'/' | b'b' | b'f' | b'r', ..] => {}
+                [b'u', digits @ ..] if digits.get(..4)?.iter().all(u8::is_ascii_hexdigit) => {}
+                _ => return None,
+            }
+            unusual &= unusual - 1;
+        }
+        if ends != 0 {
+            return expect(bytes, at + ends.trailing_zeros() as usize, b'"');
+        }
+        (at, carried) = (at + BLOCK, openers >> (BLOCK - 1));
     }
 }
 
-/// One bit for each quote, backslash and control character in the block at `at`, and for each place past the end.
-fn specials(bytes: &[u8], at: usize) -> u32 {
-    let rest = bytes.get(at..).unwrap_or_default();
-    let block = u8x16::from_array(rest.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; BLOCK];
-        padded[..rest.len()].copy_from_slice(rest);
-        padded
-    }));
-    let is = |byte| block.simd_eq(u8x16::splat(byte));
-    (is(b'"') | is(b'\\') | block.min(u8x16::splat(0x1f)).simd_eq(block)).to_bitmask()
+struct Block([u8x16; BLOCK / LANE]);
+
+impl Block {
+    /// Places past the end hold a control character.
+    #[inline]
+    fn at(bytes: &[u8], at: usize) -> Self {
+        let rest = bytes.get(at..).unwrap_or_default();
+        let block: [u8; BLOCK] = rest.first_chunk().copied().unwrap_or_else(|| {
+            let mut padded = [0; BLOCK];
+            padded[..rest.len()].copy_from_slice(rest);
+            padded
+        });
+        Self(std::array::from_fn(|lane| u8x16::from_array(block.as_chunks().0[lane])))
+    }
+
+    #[inline]
+    fn mask(&self, test: impl Fn(u8x16) -> u8x16) -> u64 {
+        self.0.iter().rfold(0, |mask, lane| mask << LANE | u64::from(test(*lane).to_bitmask()))
+    }
+}
+
+fn is(lane: u8x16, byte: u8) -> u8x16 {
+    lane.simd_eq(u8x16::splat(byte))
+}
+
+fn is_control(lane: u8x16) -> u8x16 {
+    lane.min(u8x16::splat(0x1f)).simd_eq(lane)
 }
 
 fn number(bytes: &[u8], start: usize) -> Option<usize> {
@@ -218,6 +260,17 @@ mod tests {
             let (mut ours, theirs) = (Vec::new(), serde_json::from_str::<Vec<&RawValue>>(&text).ok());
             let ours = items(&text, |item| ours.push(item)).map(|()| ours);
             prop_assert_eq!(ours, theirs.map(|items| items.into_iter().map(RawValue::get).collect()));
+        }
+    }
+
+    #[test]
+    fn an_escape_is_read_alike_at_every_place_in_a_block() {
+        let pieces = [r"\\", r#"\""#, r"\n", r"\/", r"\u12aF", r"\u12", r"\x", r"\", "\"", "\t", "é", ""];
+        for (first, second) in pieces.iter().flat_map(|first| pieces.map(|second| (first, second))) {
+            for (before, after) in (0..2 * BLOCK + 2).flat_map(|before| [(before, 0), (before, BLOCK)]) {
+                let text = format!("\"{}{first}{second}{}\"", "g".repeat(before), "g".repeat(after));
+                assert_eq!(is_one_value(&text), serde_json::from_str::<IgnoredAny>(&text).is_ok(), "{text}");
+            }
         }
     }
 

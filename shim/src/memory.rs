@@ -1,14 +1,14 @@
 //! What the shim remembers of the conversation: the unanswered ids, and the messages whose effect lasts.
 
-use std::collections::HashMap;
 use std::mem::take;
 
+use rustc_hash::FxHashMap;
 use weir_proto::{Id, Kind, Message, mcp};
 
 #[derive(Default)]
 pub struct Memory {
     /// How many unanswered requests have each id.
-    pending: HashMap<Id, usize>,
+    pending: FxHashMap<Id, usize>,
     /// The handshake and subscriptions, in the order in which they were sent.
     standing: Vec<Message>,
     /// The open streams that the client has had the first message of.
@@ -20,7 +20,8 @@ impl Memory {
         if message.kind() == Kind::Batch {
             return message.members().iter().for_each(|member| self.sending(member));
         }
-        if message.method() == mcp::INITIALIZE {
+        let method = message.method();
+        if method == mcp::INITIALIZE {
             // The client no longer waits for its probe, which the server may never answer.
             let probe = self.standing.iter().find(|earlier| earlier.method() == mcp::DISCOVER);
             probe.and_then(Message::id).iter().for_each(|id| self.answered(id));
@@ -28,7 +29,7 @@ impl Memory {
         if let Some(id) = message.request_id() {
             *self.pending.entry(id).or_default() += 1;
         }
-        match &*message.method() {
+        match &*method {
             method @ (mcp::INITIALIZE | mcp::INITIALIZED | mcp::DISCOVER | mcp::SET_LEVEL) => {
                 self.standing.retain(|earlier| earlier.method() != method);
                 self.standing.push(message.detached());

@@ -54,6 +54,7 @@ pub async fn write(home: &Path, calls: &[Call], count: usize) -> Duration {
     let started = Instant::now();
     for (number, (call, server)) in calls.iter().zip(&servers).cycle().take(count).enumerate() {
         let latency = Duration::from_micros(number as u64 * 7919 % 50_000);
+        let at = std::time::SystemTime::now();
         let traffic = |direction, message: &Message| Traffic {
             direction,
             handling: Handling::Passed,
@@ -62,11 +63,12 @@ pub async fn write(home: &Path, calls: &[Call], count: usize) -> Duration {
             tool: Some(call.tool.clone()),
             duration: message.is_reply().then_some(latency),
         };
-        server.traffic(traffic(Direction::ToServer, &call.request));
-        server.traffic(traffic(Direction::ToClient, &call.reply));
+        server.traffic(traffic(Direction::ToServer, &call.request), at);
+        server.traffic(traffic(Direction::ToClient, &call.reply), at);
         session.record(
             &call.server,
             Fact::Called { tool: call.tool.clone(), source: SchemaSource::Eager, latency },
+            at,
         );
         if log.is_behind() {
             log.caught_up().await;

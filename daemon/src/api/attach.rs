@@ -6,11 +6,14 @@ use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use weir_proto::frame::PROTOCOL;
 
+use crate::connection::Connection;
 use crate::connection::attach::{self, Host};
-use crate::daemon::{Peer, confinement, os};
+use crate::daemon::{Peer, confinement, os, traffic};
 use crate::services::Services;
 
 pub async fn attach(
@@ -24,15 +27,24 @@ pub async fn attach(
     }
     let upgrade = hyper::upgrade::on(request);
     services.clone().connections.spawn(async move {
-        let Some(parts) =
-            upgrade.await.ok().and_then(|upgraded| upgraded.downcast::<TokioIo<os::Stream>>().ok())
-        else {
+        let host = Host::Daemon { objection: confinement::objection(peer.pid) };
+        // Boxed, so that what the opening needs is not kept for the life of the connection.
+        let Some((connection, (source, sink))) = Box::pin(open(&services, upgrade, host)).await else {
             return;
         };
-        let Ok((source, sink)) = os::split(parts.io.into_inner()) else { return };
-        let host = Host::Daemon { objection: confinement::objection(peer.pid) };
-        attach::serve(services, parts.read_buf, source, sink, host).await;
+        attach::relay(connection, source, sink).await;
         drop(peer);
     });
     (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
+}
+
+async fn open(
+    services: &Arc<Services>,
+    upgrade: OnUpgrade,
+    host: Host,
+) -> Option<(Connection, (impl AsyncRead + Unpin + use<>, impl AsyncWrite + Unpin + use<>))> {
+    let parts = upgrade.await.ok()?.downcast::<TokioIo<os::Stream>>().ok()?;
+    let mut stream = parts.io.into_inner();
+    let connection = attach::greet(services, parts.read_buf, &mut stream, host).await?;
+    Some((connection, traffic::open(stream, &attach::ready()).await.ok()?))
 }

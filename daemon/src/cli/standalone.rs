@@ -1,10 +1,12 @@
 //! `weir standalone`: what a shim runs in place of the daemon. It serves that one shim over its own pipes.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use weir_proto::Home;
 use weir_proto::frame::Parting;
 
@@ -22,17 +24,23 @@ pub async fn run(home: &Home) -> Result<ExitCode> {
     });
     let (services, (source, sink)) = (Services::with_settings(home, settings), os::pipes()?);
     let signalled = os::shutdown_signal()?;
-    let served = services.connections.spawn(attach::serve(
-        services.clone(),
-        Bytes::new(),
-        source,
-        sink,
-        Host::Standalone,
-    ));
+    let served = services.connections.spawn(serve(services.clone(), source, sink));
     tokio::select! {
         _ = served => {}
         _ = signalled => {}
     }
     services.close(Parting::Stopped, Duration::ZERO).await;
     Ok(ExitCode::SUCCESS)
+}
+
+async fn serve(
+    services: Arc<Services>,
+    mut source: impl AsyncRead + Unpin,
+    mut sink: impl AsyncWrite + Unpin,
+) -> Option<()> {
+    let shim = tokio::io::join(&mut source, &mut sink);
+    let connection = attach::greet(&services, Bytes::new(), shim, Host::Standalone).await?;
+    sink.write_all(&attach::ready()).await.and(sink.flush().await).ok()?;
+    attach::relay(connection, source, sink).await;
+    Some(())
 }

@@ -39,46 +39,53 @@ impl Weighed for Control {
     }
 }
 
-/// Serves one shim until its connection has ended. `read_ahead` is what has been read from it already.
-pub async fn serve(
-    services: Arc<Services>,
+/// Reads a shim's hello and starts its connection, or tells the shim why there is none. `read_ahead` is what
+/// has been read from it already. A shim that is admitted sends nothing more until it has been sent [`ready`].
+pub async fn greet(
+    services: &Arc<Services>,
     read_ahead: Bytes,
-    source: impl AsyncRead + Unpin,
-    sink: impl AsyncWrite + Unpin,
+    mut shim: impl AsyncRead + AsyncWrite + Unpin,
     host: Host,
-) {
-    let (mut reader, mut writer) = (Reader::new(source), Writer::new(sink));
+) -> Option<Connection> {
+    let mut reader = Reader::new(&mut shim);
     reader.buffer.extend_from_slice(&read_ahead);
-    drop(read_ahead);
     let Ok(Some(Frame::Control(Control::Hello(hello)))) =
         timeout(SHIM_PATIENCE, next_frame(&mut reader)).await
     else {
-        return;
+        return None;
     };
-    // The hello holds a whole environment, and its buffer would stay for as long as the client is idle.
-    reader.buffer = reader.buffer.as_ref().into();
-    let connection = match admit(&services, *hello, host) {
-        Ok(connection) => connection,
+    match admit(services, *hello, host) {
+        Ok(connection) => Some(connection),
         Err(refusal) => {
+            let mut writer = Writer::new(shim);
             refusal.into_iter().for_each(|frame| frame.encode(&mut writer.batch));
             let _ = writer.flush().await;
-            return;
+            None
         }
-    };
-    let Connection { inputs, events, dismissal } = connection;
-    let (controls, controlled) = queue::channel();
-    controls.send(ready());
-    let parting = dismissal.clone();
-    let mut write = std::pin::pin!(write_frames(writer, events, controlled, parting));
-    tokio::select! {
-        biased;
-        () = read_frames(reader, inputs, controls, dismissal) => drop(write.await),
-        _ = &mut write => {}
     }
 }
 
-fn ready() -> Control {
-    Control::Ready { version: VERSION.to_owned() }
+/// The frame that admits a shim.
+pub fn ready() -> Vec<u8> {
+    let mut encoded = Vec::new();
+    ready_frame().encode(&mut encoded);
+    encoded
+}
+
+fn ready_frame() -> Frame {
+    Frame::Control(Control::Ready { version: VERSION.to_owned() })
+}
+
+/// Relays frames until the connection has ended.
+pub async fn relay(connection: Connection, source: impl AsyncRead + Unpin, sink: impl AsyncWrite + Unpin) {
+    let Connection { inputs, events, dismissal } = connection;
+    let (controls, controlled) = queue::channel();
+    let mut write = std::pin::pin!(write_frames(Writer::new(sink), events, controlled, dismissal.clone()));
+    tokio::select! {
+        biased;
+        () = read_frames(Reader::new(source), inputs, controls, dismissal) => drop(write.await),
+        _ = &mut write => {}
+    }
 }
 
 /// The connection for a hello, or the frames that tell the shim why there is none.
@@ -113,11 +120,7 @@ fn admit(services: &Arc<Services>, hello: Hello, host: Host) -> Result<Connectio
         let text = error
             .downcast_ref::<clap::Error>()
             .map_or_else(|| format!("weir: {error:#}\n"), ToString::to_string);
-        vec![
-            Frame::Control(ready()),
-            Frame::Stderr(text.into()),
-            Frame::Control(Control::Exit(Exit::Code(2))),
-        ]
+        vec![ready_frame(), Frame::Stderr(text.into()), Frame::Control(Control::Exit(Exit::Code(2)))]
     })
 }
 
@@ -205,14 +208,17 @@ async fn write_frames(
 fn encode(event: Event, out: &mut Vec<u8>) -> Bytes {
     match event {
         Event::Message(message) => {
-            let line = message.bytes().clone();
-            match message.kind() {
-                Kind::Result | Kind::Error if let Some(id) = message.id() => Frame::Reply(id, line),
-                Kind::Batch => Frame::Noteworthy(line),
-                Kind::Notification if message.method() == mcp::LISTEN_ACKNOWLEDGED => Frame::Noteworthy(line),
-                _ => Frame::Line(line),
-            }
-            .encode_head(out)
+            let frame = match message.kind() {
+                Kind::Result | Kind::Error if let Some(id) = message.id() => {
+                    Frame::Reply(id, message.into_bytes())
+                }
+                Kind::Batch => Frame::Noteworthy(message.into_bytes()),
+                Kind::Notification if message.method() == mcp::LISTEN_ACKNOWLEDGED => {
+                    Frame::Noteworthy(message.into_bytes())
+                }
+                _ => Frame::Line(message.into_bytes()),
+            };
+            frame.encode_head(out)
         }
         Event::Stderr(bytes) => Frame::Stderr(bytes).encode_head(out),
         Event::Error(text) => Frame::Stderr(format!("weir: {text}\n").into()).encode_head(out),

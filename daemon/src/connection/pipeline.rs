@@ -62,12 +62,11 @@ impl Pipeline {
         if plan.has_view() && !plan.is_managed(&plan.servers[0]) {
             stages.push(Box::new(ServerEnd));
         }
-        Self {
-            stages,
-            merge: plan.merged.then(|| Merge::new(plan, now)),
-            travelling: VecDeque::new(),
-            scratch: Output::at(now),
-        }
+        Self { stages, merge: plan.merged.then(|| Merge::new(plan, now)), ..Self::empty(now) }
+    }
+
+    pub fn empty(now: Instant) -> Self {
+        Self { stages: Vec::new(), merge: None, travelling: VecDeque::new(), scratch: Output::at(now) }
     }
 
     /// Whether every message passes straight through.
@@ -84,6 +83,9 @@ impl Pipeline {
     }
 
     pub fn on_client_message(&mut self, message: Message, now: Instant, outcome: &mut Outcome) {
+        if self.is_empty() {
+            return outcome.to_servers.push((0, message));
+        }
         self.travelling.push_back((Heading::Down(0), message));
         self.run(now, outcome);
     }
@@ -96,6 +98,7 @@ impl Pipeline {
         outcome: &mut Outcome,
     ) {
         match &mut self.merge {
+            None if self.stages.is_empty() => return outcome.to_client.push(message),
             Some(merge) => merge.at(now).on_server_message(server, message),
             None => self.travelling.push_back((Heading::Up(self.stages.len()), message)),
         }

@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::Result;
 use weir_proto::{Kind, Message, Origin};
@@ -14,6 +13,7 @@ use super::exchanges::{Exchange, Exchanges};
 use super::lists::ListWatcher;
 use super::pipeline::Outcome;
 use crate::catalog::{Answer, Introduction, ListKind, Part, ServerShelf, Shelf};
+use crate::clock::Now;
 use crate::config::{Mode, Plan};
 use crate::identity::{Digest, Identity, digest};
 use crate::ledger::{Fact, SchemaSource, Session};
@@ -103,7 +103,7 @@ impl Recorder {
     }
 
     /// Records a client's message, given what came of it.
-    pub fn client_said(&mut self, message: Message, outcome: &Outcome, now: Instant) {
+    pub fn client_said(&mut self, message: Message, outcome: &Outcome, now: Now) {
         if self.client.is_none() {
             self.meet_client(&message);
         }
@@ -119,52 +119,55 @@ impl Recorder {
     }
 
     /// Records a server's message, given what came of it.
-    pub fn server_said(&mut self, server: usize, message: &Message, outcome: &Outcome, now: Instant) {
-        self.watch_list(server, message);
+    pub fn server_said(&mut self, server: usize, message: &Message, outcome: &Outcome, now: Now) {
+        self.watch_list(server, message, now);
         if self.is_straight {
             return;
         }
-        let exchange = self.servers[server].exchanges.observe(Direction::ToClient, message, None, now);
+        let exchange =
+            self.servers[server].exchanges.observe(Direction::ToClient, message, None, now.instant);
         self.note_call(server, message, exchange.as_ref(), now);
         if message.origin() != Origin::Weir
             && outcome.to_client.iter().all(|sent| sent.origin() != Origin::Peer)
         {
-            self.servers[server].log.traffic(traffic(
+            log_traffic(
+                &self.servers[server].log,
                 Direction::ToClient,
                 Handling::ServerSide,
                 message.clone(),
                 exchange,
                 now,
-            ));
+            );
         }
     }
 
     /// Records what a managed or remote server was told, or said, out of the client's sight.
-    pub fn aside(&mut self, server: usize, direction: Direction, message: Message, now: Instant) {
-        let exchange = self.servers[server].asides.observe(direction, &message, None, now);
-        self.servers[server].log.traffic(traffic(direction, Handling::ServerSide, message, exchange, now));
+    pub fn aside(&mut self, server: usize, direction: Direction, message: Message, now: Now) {
+        let exchange = self.servers[server].asides.observe(direction, &message, None, now.instant);
+        log_traffic(&self.servers[server].log, direction, Handling::ServerSide, message, exchange, now);
     }
 
     /// Records all that leaves the pipeline. `cause` is the server whose message brought it about.
-    pub fn outcome(&mut self, outcome: &mut Outcome, cause: Option<usize>, now: Instant) {
+    pub fn outcome(&mut self, outcome: &mut Outcome, cause: Option<usize>, now: Now) {
         for (index, message) in &outcome.to_servers {
             let server = &mut self.servers[*index];
             server.lists.on_request(message);
             if self.is_straight {
                 continue;
             }
-            let exchange = server.exchanges.observe(Direction::ToServer, message, None, now);
+            let exchange = server.exchanges.observe(Direction::ToServer, message, None, now.instant);
             // A pool answers Weir's openings and listings itself, and logs what it sends instead.
             if message.origin() == Origin::Changed
                 || (message.origin() == Origin::Weir && server.shelf.is_some())
             {
-                server.log.traffic(traffic(
+                log_traffic(
+                    &server.log,
                     Direction::ToServer,
                     Handling::ServerSide,
                     message.clone(),
                     exchange,
                     now,
-                ));
+                );
             }
         }
         for message in &outcome.to_client {
@@ -186,7 +189,7 @@ impl Recorder {
                 self.servers[server].looked_up.insert(tool.clone());
             }
             let endpoint = self.endpoint.as_ref().filter(|_| server.is_none()).map(|(name, _)| name);
-            self.ledger.record(endpoint.unwrap_or(&self.servers[server.unwrap_or(0)].name), fact);
+            self.ledger.record(endpoint.unwrap_or(&self.servers[server.unwrap_or(0)].name), fact, now.wall);
         }
     }
 
@@ -196,20 +199,20 @@ impl Recorder {
         handling: Handling,
         message: Message,
         server: Option<usize>,
-        now: Instant,
+        now: Now,
     ) {
         if message.kind() == Kind::Batch {
             message
                 .members()
                 .iter()
-                .for_each(|member| _ = self.exchanges.observe(direction, member, server, now));
+                .for_each(|member| _ = self.exchanges.observe(direction, member, server, now.instant));
         }
-        let exchange = self.exchanges.observe(direction, &message, server, now);
+        let exchange = self.exchanges.observe(direction, &message, server, now.instant);
         if self.is_straight && direction == Direction::ToClient {
             self.note_call(0, &message, exchange.as_ref(), now);
         }
         let server = server.or(exchange.as_ref().and_then(|exchange| exchange.server));
-        self.log_of(server).traffic(traffic(direction, handling, message, exchange, now));
+        log_traffic(self.log_of(server), direction, handling, message, exchange, now);
     }
 
     fn meet_client(&mut self, message: &Message) {
@@ -226,7 +229,7 @@ impl Recorder {
         }
     }
 
-    fn note_call(&self, server: usize, reply: &Message, exchange: Option<&Exchange>, now: Instant) {
+    fn note_call(&self, server: usize, reply: &Message, exchange: Option<&Exchange>, now: Now) {
         let Some(Exchange { tool: Some(tool), started, .. }) = exchange.filter(|_| reply.is_reply()) else {
             return;
         };
@@ -236,12 +239,15 @@ impl Recorder {
             _ if server.looked_up.contains(tool) => SchemaSource::LazyFetched,
             _ => SchemaSource::Cache,
         };
-        self.ledger
-            .record(&server.name, Fact::Called { tool: tool.clone(), source, latency: now - *started });
+        self.ledger.record(
+            &server.name,
+            Fact::Called { tool: tool.clone(), source, latency: now.instant - *started },
+            now.wall,
+        );
     }
 
     /// Does for an unmanaged server what a pool would, and for a connection without a view what a view would.
-    fn watch_list(&mut self, server: usize, reply: &Message) {
+    fn watch_list(&mut self, server: usize, reply: &Message, now: Now) {
         let server = &mut self.servers[server];
         let Some((profile, result)) = server.lists.on_reply(reply) else { return };
         let tools = ListKind::Tools.items(&result);
@@ -250,6 +256,7 @@ impl Recorder {
             self.ledger.record(
                 &server.name,
                 Fact::Listed { mode: Mode::Eager.name(), offered: tools.clone(), sent: tools },
+                now.wall,
             );
         }
         if let Some(shelf) = server.shelf.clone() {
@@ -261,21 +268,19 @@ impl Recorder {
     }
 }
 
-fn traffic(
+fn log_traffic(
+    log: &ServerLog,
     direction: Direction,
     handling: Handling,
     message: Message,
     exchange: Option<Exchange>,
-    now: Instant,
-) -> Traffic {
-    let closes = exchange.as_ref().filter(|_| message.is_reply());
-    let (method, duration) = closes.map(|exchange| (exchange.method.clone(), now - exchange.started)).unzip();
-    Traffic {
-        direction,
-        handling,
-        message,
-        method,
-        tool: exchange.and_then(|exchange| exchange.tool),
-        duration,
-    }
+    now: Now,
+) {
+    let (method, tool, duration) = match exchange {
+        Some(Exchange { started, method, tool, .. }) if message.is_reply() => {
+            (Some(method), tool, Some(now.instant - started))
+        }
+        exchange => (None, exchange.and_then(|exchange| exchange.tool), None),
+    };
+    log.traffic(Traffic { direction, handling, message, method, tool, duration }, now.wall);
 }

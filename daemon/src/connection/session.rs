@@ -13,6 +13,7 @@ use weir_proto::{Message, Origin};
 use super::pipeline::{Outcome, Pipeline};
 use super::recorder::Recorder;
 use super::{Client, Input};
+use crate::clock::Now;
 use crate::config::Plan;
 use crate::identity::Identity;
 use crate::queue::{Receiver, Sender};
@@ -31,6 +32,8 @@ const STALLED_BYTES: usize = weir_proto::MAX_MESSAGE_BYTES;
 
 /// How many queued messages are handled in one go. They are in memory already, so no bound suffers.
 const BURST: usize = 64;
+/// The view may take milliseconds over a message of this size.
+const LONG_WORK_BYTES: usize = 256 << 10;
 
 pub struct Session {
     services: Arc<Services>,
@@ -131,7 +134,7 @@ impl Session {
             let due = self.deadline();
             tokio::select! {
                 input = inputs.recv(), if reads_client => self.on_inputs(input, &mut inputs),
-                (server, event) = next_event(&mut self.links, &mut self.turn), if reads_servers => self.on_events(server, event),
+                (server, event) = next_event(&mut self.links, &mut self.turn), if reads_servers => self.on_events(server, event).await,
                 () = room(&self.recorder, &self.to_client, full_server.map(|full| &self.commands[full])), if !reads_servers || full_server.is_some() => {}
                 () = &mut abandoned, if !is_stopping && full_server.is_some() => self.stop(),
                 () = crate::clock::until(due), if due.is_some() => self.on_timer(),
@@ -146,14 +149,14 @@ impl Session {
         let plan = self.plan.clone();
         plan.notes.iter().for_each(|note| self.recorder.log_of(None).info(note));
         plan.problems.iter().for_each(|problem| self.report(None, problem));
-        let now = Instant::now();
-        self.pipeline.start(now, &mut self.outcome);
+        let now = Now::read();
+        self.pipeline.start(now.instant, &mut self.outcome);
         self.deliver(None, now);
     }
 
     /// Handles one input, and a burst of those that are queued behind it.
     fn on_inputs(&mut self, first: Option<Input>, inputs: &mut Receiver<Input>) {
-        let now = Instant::now();
+        let now = Now::read();
         self.on_input(first, now);
         for _ in 0..BURST {
             let Some(input) = (self.ending != Ending::Stopping).then(|| inputs.try_recv()).flatten() else {
@@ -164,16 +167,25 @@ impl Session {
     }
 
     /// Handles one event of a link, and a burst of those that are queued behind it.
-    fn on_events(&mut self, server: usize, first: Option<Event>) {
-        let now = Instant::now();
-        self.on_event(server, first, now);
-        for _ in 0..BURST {
-            let Some(event) = self.links[server].as_mut().and_then(Receiver::try_recv) else { return };
-            self.on_event(server, Some(event), now);
+    async fn on_events(&mut self, server: usize, mut event: Option<Event>) {
+        let now = Now::read();
+        for left in (0..BURST).rev() {
+            match event {
+                Some(Event::Message(message))
+                    if self.plan.has_view() && message.bytes().len() >= LONG_WORK_BYTES =>
+                {
+                    return self.on_large_server_message(server, message).await;
+                }
+                event => self.on_event(server, event, now),
+            }
+            event = self.links[server].as_mut().filter(|_| left > 0).and_then(Receiver::try_recv);
+            if event.is_none() {
+                return;
+            }
         }
     }
 
-    fn on_input(&mut self, input: Option<Input>, now: Instant) {
+    fn on_input(&mut self, input: Option<Input>, now: Now) {
         match input {
             Some(Input::Message(message)) => self.on_client_message(message, now),
             Some(Input::Oversize(skeleton)) => {
@@ -181,14 +193,16 @@ impl Session {
                 match Refusal::oversize(&skeleton) {
                     Refusal::ToSender(error) => self.outcome.to_client.push(error),
                     Refusal::ToReceiver(error) => {
-                        self.pipeline.on_client_message(error, now, &mut self.outcome)
+                        self.pipeline.on_client_message(error, now.instant, &mut self.outcome)
                     }
                     Refusal::Silence => {}
                 }
                 self.deliver(None, now);
             }
-            Some(Input::Finish) => self.ending = Ending::Finishing { due: now + OWING_PATIENCE, told: false },
-            Some(Input::Drain(patience)) => self.ending = Ending::Draining(now + patience),
+            Some(Input::Finish) => {
+                self.ending = Ending::Finishing { due: now.instant + OWING_PATIENCE, told: false }
+            }
+            Some(Input::Drain(patience)) => self.ending = Ending::Draining(now.instant + patience),
             Some(Input::Signal(signal)) => {
                 self.commands.iter().for_each(|commands| commands.send(Command::Signal(signal)));
                 self.stop();
@@ -197,9 +211,9 @@ impl Session {
         }
     }
 
-    fn on_client_message(&mut self, message: Message, now: Instant) {
+    fn on_client_message(&mut self, message: Message, now: Now) {
         let is_known = self.recorder.client.is_some();
-        self.pipeline.on_client_message(message.clone(), now, &mut self.outcome);
+        self.pipeline.on_client_message(message.clone(), now.instant, &mut self.outcome);
         self.recorder.client_said(message, &self.outcome, now);
         self.deliver(None, now);
         if let Some(name) = self.recorder.client.as_ref().filter(|_| !is_known) {
@@ -207,7 +221,7 @@ impl Session {
         }
     }
 
-    fn on_event(&mut self, server: usize, event: Option<Event>, now: Instant) {
+    fn on_event(&mut self, server: usize, event: Option<Event>, now: Now) {
         let launch = &self.plan.servers[server].launch;
         match event.unwrap_or(Event::Closed(Exit::Code(1))) {
             Event::Message(message) => self.on_server_message(server, &message, now),
@@ -246,19 +260,39 @@ impl Session {
         }
     }
 
-    fn on_server_message(&mut self, server: usize, message: &Message, now: Instant) {
-        self.pipeline.on_server_message(server, message.clone(), now, &mut self.outcome);
+    fn on_server_message(&mut self, server: usize, message: &Message, now: Now) {
+        self.pipeline.on_server_message(server, message.clone(), now.instant, &mut self.outcome);
+        self.deliver_from(server, message, now);
+    }
+
+    /// Shortens a result, or makes stubs of a list, on another thread, so that only this connection waits.
+    async fn on_large_server_message(&mut self, server: usize, message: Message) {
+        let now = Now::read();
+        let (mut pipeline, copy) =
+            (std::mem::replace(&mut self.pipeline, Pipeline::empty(now.instant)), message.clone());
+        let work = tokio::task::spawn_blocking(move || {
+            let mut outcome = Outcome::default();
+            pipeline.on_server_message(server, copy, now.instant, &mut outcome);
+            (pipeline, outcome)
+        });
+        // A panic costs this connection, as it would have on this thread.
+        (self.pipeline, self.outcome) = work.await.expect("the pipeline has not panicked");
+        self.deliver_from(server, &message, Now { wall: Now::read().wall, ..now });
+    }
+
+    /// Records a server's message, and sends what the pipeline has made of it.
+    fn deliver_from(&mut self, server: usize, message: &Message, now: Now) {
         self.recorder.server_said(server, message, &self.outcome, now);
         self.deliver(Some(server), now);
         if let Ending::Finishing { due, .. } = &mut self.ending
             && self.recorder.exchanges.is_owing()
         {
-            *due = now + OWING_PATIENCE;
+            *due = now.instant + OWING_PATIENCE;
         }
     }
 
     /// Records and sends all that the pipeline has put out.
-    fn deliver(&mut self, cause: Option<usize>, now: Instant) {
+    fn deliver(&mut self, cause: Option<usize>, now: Now) {
         self.recorder.outcome(&mut self.outcome, cause, now);
         for (server, message) in self.outcome.to_servers.drain(..) {
             if let Some(commands) = self.commands.get(server) {
@@ -291,10 +325,11 @@ impl Session {
     }
 
     fn on_timer(&mut self) {
-        let now = Instant::now();
-        self.pipeline.on_timer(now, &mut self.outcome);
+        let now = Now::read();
+        self.pipeline.on_timer(now.instant, &mut self.outcome);
         self.deliver(None, now);
-        if matches!(self.ending, Ending::Finishing { due, .. } | Ending::Draining(due) if due <= now) {
+        if matches!(self.ending, Ending::Finishing { due, .. } | Ending::Draining(due) if due <= now.instant)
+        {
             self.stop();
         }
     }
@@ -330,7 +365,7 @@ impl Session {
             self.outcome
                 .to_client
                 .extend(self.recorder.exchanges.owed().iter().map(|id| failure(id, &reason)));
-            self.deliver(None, Instant::now());
+            self.deliver(None, Now::read());
         }
         drop(self.registration);
         self.recorder.close().await;

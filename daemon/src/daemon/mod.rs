@@ -10,8 +10,7 @@ pub mod os;
 #[cfg(windows)]
 #[path = "windows.rs"]
 pub mod os;
-#[cfg(unix)]
-mod socket;
+pub mod traffic;
 mod webhook;
 
 use std::sync::Arc;

@@ -14,7 +14,6 @@ use weir_proto::Home;
 use weir_proto::frame::Parting;
 use weir_shim::os::user_id;
 
-pub use super::socket::split;
 use crate::files;
 
 /// Each client takes a socket and three pipes. macOS refuses a limit above this.

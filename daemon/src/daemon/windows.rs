@@ -9,7 +9,6 @@ use std::time::Duration;
 use interprocess::local_socket::Stream as LocalStream;
 use interprocess::local_socket::traits::StreamCommon;
 use interprocess::os::windows::security_descriptor::{AsSecurityDescriptor, SecurityDescriptor};
-use tokio::io::{ReadHalf, WriteHalf};
 pub use tokio::net::windows::named_pipe::NamedPipeServer as Stream;
 use tokio::net::windows::named_pipe::{NamedPipeClient, ServerOptions};
 use tokio::sync::Mutex;
@@ -76,10 +75,6 @@ pub async fn adopt(stream: LocalStream) -> io::Result<NamedPipeClient> {
     let LocalStream::NamedPipe(pipe) = stream;
     // SAFETY: the handle is given up to tokio, and was opened for overlapped use.
     unsafe { NamedPipeClient::from_raw_handle(OwnedHandle::from(pipe).into_raw_handle()) }
-}
-
-pub fn split(stream: Stream) -> io::Result<(ReadHalf<Stream>, WriteHalf<Stream>)> {
-    Ok(tokio::io::split(stream))
 }
 
 /// The folder gets its access rules from the user's profile.

@@ -17,10 +17,32 @@ use crate::queue::Weighed;
 /// These clients keep schemas from the model until it asks, so a smaller list saves them nothing.
 const DEFERRING_CLIENTS: [&str; 2] = ["claude-code", "codex-mcp-client"];
 
-/// How many characters of one result a client would have shown its model. One that is not known is
-/// taken to be as generous as the most generous known one.
+/// How many characters of one result the most generous known client shows its model.
+const LARGEST_RESULT_LIMIT: usize = 50_000;
+
 fn result_limit(client: &str) -> usize {
-    if client.starts_with("gemini-cli") || client.starts_with("codex") { 40_000 } else { 50_000 }
+    if client.starts_with("gemini-cli") || client.starts_with("codex") {
+        40_000
+    } else {
+        LARGEST_RESULT_LIMIT
+    }
+}
+
+/// A result before it was shortened: its size, and only as much of it as can earn a saving.
+#[derive(Debug)]
+pub struct Original {
+    start: String,
+    bytes: usize,
+}
+
+impl Original {
+    pub fn of(text: &str) -> Self {
+        Self { start: first_characters(text, LARGEST_RESULT_LIMIT).to_owned(), bytes: text.len() }
+    }
+}
+
+fn first_characters(text: &str, count: usize) -> &str {
+    text.char_indices().nth(count).map_or(text, |(cut, _)| &text[..cut])
 }
 
 pub enum Job {
@@ -32,21 +54,11 @@ pub struct Recorded {
     stamp: Stamp,
     client: Option<Arc<str>>,
     fact: Fact,
-    beyond_limit_bytes: u64,
 }
 
 impl Job {
-    /// Keeps only as much of a shortened result as can earn a saving.
-    pub(super) fn record(stamp: Stamp, client: Option<Arc<str>>, mut fact: Fact) -> Self {
-        let mut beyond_limit_bytes = 0;
-        if let Fact::Shortened { original, .. } = &mut fact
-            && let Some((cut, _)) =
-                original.char_indices().nth(result_limit(client.as_deref().unwrap_or_default()))
-        {
-            beyond_limit_bytes = (original.len() - cut) as u64;
-            *original = original[..cut].into();
-        }
-        Self::Record(Recorded { stamp, client, fact, beyond_limit_bytes })
+    pub(super) fn record(stamp: Stamp, client: Option<Arc<str>>, fact: Fact) -> Self {
+        Self::Record(Recorded { stamp, client, fact })
     }
 }
 
@@ -59,7 +71,7 @@ impl Weighed for Job {
                 Fact::LookedUp { asked, answer, .. } | Fact::Reread { asked, answer, .. } => {
                     asked.len() + answer.len()
                 }
-                Fact::Shortened { original, sent, .. } => original.len() + sent.len(),
+                Fact::Shortened { original, sent, .. } => original.start.len() + sent.len(),
                 Fact::Called { .. } => 0,
             }
     }
@@ -78,7 +90,7 @@ impl Counter {
     }
 
     fn write_line(&mut self, recorded: &Recorded, out: &mut Vec<u8>, watch: &Watch) {
-        let Recorded { stamp, client, fact, beyond_limit_bytes } = recorded;
+        let Recorded { stamp, client, fact } = recorded;
         let client = client.as_deref().unwrap_or_default();
         let (session, server) = (stamp.session.as_ref().into(), stamp.server.as_ref().into());
         let line = Line { ts: unix_ms(stamp.at), session, server, ..Line::default() };
@@ -107,7 +119,9 @@ impl Counter {
                     .write_to(out);
             }
             Fact::Shortened { tool, original, sent } => {
-                let (offered, sent, beyond_limit_bytes) = (count(original), count(sent), *beyond_limit_bytes);
+                let shown = first_characters(&original.start, result_limit(client));
+                let (offered, sent) = (count(shown), count(sent));
+                let beyond_limit_bytes = (original.bytes - shown.len()) as u64;
                 let tool = tool.as_ref().into();
                 Line { kind: Kind::Shortened, tool, offered, sent, beyond_limit_bytes, ..line }.write_to(out);
             }

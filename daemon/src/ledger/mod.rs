@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use weir_proto::Home;
 
 use self::calls::{Call, CallWriter};
+pub use self::counting::Original;
 use self::counting::{Counter, Job};
 pub use self::report::Report;
 pub use self::tokeniser::serve_counts;
@@ -61,7 +62,7 @@ pub enum Fact {
     /// A call that Weir answered with a schema, a search result or a misfit: its arguments and the answer.
     LookedUp { tool: Arc<str>, asked: String, answer: String },
     /// A result that was shortened: the text that the model would have read, and the text that it got.
-    Shortened { tool: Arc<str>, original: Arc<str>, sent: String },
+    Shortened { tool: Arc<str>, original: Original, sent: String },
     /// A `read_result` call: its arguments and the answer.
     Reread { tool: Arc<str>, asked: String, answer: String },
 }
@@ -110,8 +111,8 @@ impl Session {
     }
 
     /// Never waits or does I/O.
-    pub fn record(&self, server: &Arc<str>, fact: Fact) {
-        let stamp = Stamp { at: SystemTime::now(), session: self.id.clone(), server: server.clone() };
+    pub fn record(&self, server: &Arc<str>, fact: Fact, at: SystemTime) {
+        let stamp = Stamp { at, session: self.id.clone(), server: server.clone() };
         match fact {
             Fact::Called { tool, source, latency } => {
                 self.ledger.calls.push(Call { stamp, tool, source, latency }, &PACE);

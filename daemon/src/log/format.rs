@@ -72,6 +72,8 @@ pub struct Formatter {
     always_raw: bool,
     /// The second that was last written, and its text.
     second: (u64, String),
+    /// The tool that was last written, by a name that belongs to one connection, and its field.
+    tool: Option<(Arc<str>, Vec<u8>)>,
 }
 
 impl Formatter {
@@ -90,7 +92,7 @@ impl Formatter {
                 field(out, r#","message":"#, &source.text(text));
             }
             Body::Traffic(traffic) => {
-                envelope(source, traffic, out);
+                self.envelope(source, traffic, out);
                 let is_json = traffic.message.kind() != Kind::Stray;
                 let text = traffic.message.text();
                 let text = if is_json { source.json(text) } else { source.text(text) };
@@ -133,50 +135,56 @@ impl Formatter {
         thousandths(out, since_epoch.subsec_millis());
         out.extend_from_slice(b"Z\"");
     }
-}
 
-/// The fields between `timestamp` and `message`.
-fn envelope(source: &Source, traffic: &Traffic, out: &mut Vec<u8>) {
-    let message = &traffic.message;
-    out.extend_from_slice(match traffic.direction {
-        Direction::ToServer => r#","type":"request","direction":"client→backend""#.as_bytes(),
-        Direction::ToClient => r#","type":"response","direction":"backend→client""#.as_bytes(),
-    });
-    out.extend_from_slice(source.fields().as_bytes());
-    match message.id() {
-        Some(Id::Number(id)) => {
-            out.extend_from_slice(br#","id":"#);
-            out.extend_from_slice(itoa::Buffer::new().format(id).as_bytes());
+    /// The fields between `timestamp` and `message`.
+    fn envelope(&mut self, source: &Source, traffic: &Traffic, out: &mut Vec<u8>) {
+        let message = &traffic.message;
+        out.extend_from_slice(match traffic.direction {
+            Direction::ToServer => r#","type":"request","direction":"client→backend""#.as_bytes(),
+            Direction::ToClient => r#","type":"response","direction":"backend→client""#.as_bytes(),
+        });
+        out.extend_from_slice(source.fields().as_bytes());
+        match message.id() {
+            Some(Id::Number(id)) => {
+                out.extend_from_slice(br#","id":"#);
+                out.extend_from_slice(itoa::Buffer::new().format(id).as_bytes());
+            }
+            Some(Id::Json(id)) => {
+                out.extend_from_slice(br#","id":"#);
+                out.extend_from_slice(source.json(&id).as_bytes());
+            }
+            None => {}
         }
-        Some(Id::Json(id)) => {
-            out.extend_from_slice(br#","id":"#);
-            out.extend_from_slice(source.json(&id).as_bytes());
+        let method = traffic.method.as_deref().map_or_else(|| message.method(), Cow::Borrowed);
+        if method == weir_proto::mcp::TOOLS_CALL {
+            out.extend_from_slice(br#","method":"tools/call""#);
+        } else if !method.is_empty() {
+            field(out, r#","method":"#, &source.text(&method));
         }
-        None => {}
+        if let Some(tool) = &traffic.tool {
+            self.tool.take_if(|(last, _)| !Arc::ptr_eq(last, tool));
+            let (_, written) = self.tool.get_or_insert_with(|| {
+                let mut written = Vec::new();
+                field(&mut written, r#","tool":"#, &source.text(tool));
+                (tool.clone(), written)
+            });
+            out.extend_from_slice(written);
+        }
+        if let Some(duration) = traffic.duration {
+            out.extend_from_slice(br#","durationMs":"#);
+            out.extend_from_slice(itoa::Buffer::new().format(duration.as_millis() as u64).as_bytes());
+            thousandths(out, duration.subsec_micros() % 1000);
+        }
+        if is_failure(message) {
+            out.extend_from_slice(br#","failed":true"#);
+        }
+        out.extend_from_slice(match traffic.handling {
+            Handling::Passed => b"",
+            Handling::Changed => br#","weir":"changed""#,
+            Handling::Answered => br#","weir":"answered""#,
+            Handling::ServerSide => br#","side":"server""#,
+        });
     }
-    let method = traffic.method.as_deref().map_or_else(|| message.method(), Cow::Borrowed);
-    if method == weir_proto::mcp::TOOLS_CALL {
-        out.extend_from_slice(br#","method":"tools/call""#);
-    } else if !method.is_empty() {
-        field(out, r#","method":"#, &source.text(&method));
-    }
-    if let Some(tool) = &traffic.tool {
-        field(out, r#","tool":"#, &source.text(tool));
-    }
-    if let Some(duration) = traffic.duration {
-        out.extend_from_slice(br#","durationMs":"#);
-        out.extend_from_slice(itoa::Buffer::new().format(duration.as_millis() as u64).as_bytes());
-        thousandths(out, duration.subsec_micros() % 1000);
-    }
-    if is_failure(message) {
-        out.extend_from_slice(br#","failed":true"#);
-    }
-    out.extend_from_slice(match traffic.handling {
-        Handling::Passed => b"",
-        Handling::Changed => br#","weir":"changed""#,
-        Handling::Answered => br#","weir":"answered""#,
-        Handling::ServerSide => br#","side":"server""#,
-    });
 }
 
 /// Whether a message is an error, or a tool's result that says it is one.

@@ -205,8 +205,8 @@ pub struct ServerLog {
 }
 
 impl ServerLog {
-    pub fn traffic(&self, traffic: Traffic) {
-        self.record(Body::Traffic(traffic));
+    pub fn traffic(&self, traffic: Traffic, at: SystemTime) {
+        self.record(Body::Traffic(traffic), at);
     }
 
     /// Takes stderr in any chunks and logs it by lines. The rest of a last line is logged on drop.
@@ -230,20 +230,20 @@ impl ServerLog {
         let line = line.trim_end_matches(['\n', '\r']);
         let is_key = self.source.masker.is_some() && self.key_block.covers(line);
         if !line.is_empty() {
-            self.record(Body::Text("stderr", if is_key { MASK } else { line }.into()));
+            self.record(Body::Text("stderr", if is_key { MASK } else { line }.into()), SystemTime::now());
         }
     }
 
     pub fn info(&self, text: &str) {
-        self.record(Body::Text("info", text.into()));
+        self.record(Body::Text("info", text.into()), SystemTime::now());
     }
 
     pub fn error(&self, text: &str) {
-        self.record(Body::Text("error", text.into()));
+        self.record(Body::Text("error", text.into()), SystemTime::now());
     }
 
-    fn record(&self, body: Body) {
-        let record = Record { at: SystemTime::now(), source: self.source.clone(), body };
+    fn record(&self, body: Body, at: SystemTime) {
+        let record = Record { at, source: self.source.clone(), body };
         let [folder, named] = &self.queues.spools;
         if let Some(named) = named {
             named.push(record.clone(), &self.queues.pace);

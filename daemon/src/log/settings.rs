@@ -53,9 +53,11 @@ impl Variables {
             }),
             None => Ok(default),
         };
+        let file = find("FILE").map(|(name, path)| (name, context.cwd.join(path)));
         let pace = Pace {
             capacity: number("BUFFER_SIZE", 1000)?.max(1) as usize,
-            batch: number("BATCH_SIZE", 100)? as usize,
+            // A named file keeps tumiki-proxy's default.
+            batch: number("BATCH_SIZE", if file.is_some() { 100 } else { 500 })? as usize,
             delay: Duration::from_millis(number("BATCH_TIMEOUT_MS", 100)?.into()),
         };
         let mask = match find("MASK") {
@@ -66,6 +68,6 @@ impl Variables {
             },
             None => None,
         };
-        Ok(Self { file: find("FILE").map(|(name, path)| (name, context.cwd.join(path))), mask, pace })
+        Ok(Self { file, mask, pace })
     }
 }

@@ -142,10 +142,9 @@ impl View {
         let toolset = match self.toolset.take() {
             Some(known) if known.is_made_from(result) => known,
             earlier => {
-                let toolset = Arc::new(
-                    Toolset::new(result, self.servers.clone().unwrap_or_default())
-                        .answering_to(earlier.as_deref()),
-                );
+                let toolset = Toolset::new(result, self.servers.clone().unwrap_or_default())
+                    .answering_to(earlier.as_deref())
+                    .shared();
                 out.facts.extend(toolset.listing_facts());
                 toolset.name_of(helpers::Helper::ReadResult).clone_into(&mut self.results.helper_name);
                 toolset

@@ -1,7 +1,7 @@
 //! The servers' tools at one moment, and the form in which each is listed.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use weir_proto::json::{self, Object};
 
@@ -177,8 +177,34 @@ impl Toolset {
         self
     }
 
+    /// The one copy that serves every client with these tools in these forms, with its schemas and its index.
+    pub fn shared(self) -> Arc<Self> {
+        static IN_USE: Mutex<Vec<Weak<Toolset>>> = Mutex::new(Vec::new());
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        in_use.retain(|toolset| toolset.strong_count() > 0);
+        in_use.iter().filter_map(Weak::upgrade).find(|known| known.is_like(&self)).unwrap_or_else(|| {
+            let toolset = Arc::new(self);
+            in_use.push(Arc::downgrade(&toolset));
+            toolset
+        })
+    }
+
+    /// With one source, only what the clients' options decided can differ.
+    fn is_like(&self, other: &Self) -> bool {
+        fn choices(tool: &Tool) -> (&str, Form, bool) {
+            (&tool.name, tool.form, tool.shortens)
+        }
+        fn offer(server: &ServerView) -> (&str, Mode, bool) {
+            (&server.name, server.offer.mode, server.shortens)
+        }
+        self.source == other.source
+            && self.servers.iter().map(offer).eq(other.servers.iter().map(offer))
+            && self.tools.iter().map(choices).eq(other.tools.iter().map(choices))
+            && self.by_name == other.by_name
+    }
+
     fn source(result: &str) -> Digest {
-        digest(json::fields(result, ["tools", ABSENT_KEY]).map(Option::unwrap_or_default))
+        digest(json::fields(result, ["tools", ORIGINS_KEY, ABSENT_KEY]).map(Option::unwrap_or_default))
     }
 
     pub fn is_made_from(&self, result: &str) -> bool {

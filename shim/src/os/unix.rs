@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::os::unix::process::{CommandExt, parent_id};
 use std::path::PathBuf;
 use std::process::{ChildStdout, Command};
@@ -34,14 +34,6 @@ pub fn connect(home: &Home) -> io::Result<Stream> {
         return Err(io::Error::other(format!("{} belongs to another user. Remove it.", path.display())));
     }
     Ok(stream)
-}
-
-/// A thread that waits in `read` is also woken, for nothing, each time the daemon reads what we wrote.
-pub(crate) fn await_input(stream: &Stream) {
-    let Stream::UdSocket(socket) = stream;
-    let mut watched = libc::pollfd { fd: socket.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    // SAFETY: the pointer is to one live value. If the call fails, the read waits instead.
-    unsafe { libc::poll(&raw mut watched, 1, -1) };
 }
 
 pub(crate) fn stdin() -> File {

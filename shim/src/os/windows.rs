@@ -141,9 +141,6 @@ pub fn deadline(stream: Arc<Stream>, limit: Duration) -> mpsc::Sender<()> {
     guard
 }
 
-/// A read from a pipe is woken only by input.
-pub(crate) fn await_input(_stream: &Stream) {}
-
 pub(crate) fn stdin() -> File {
     // SAFETY: the handle lives as long as the process, and nothing else reads it.
     unsafe { File::from_raw_handle(io::stdin().as_raw_handle()) }

@@ -16,6 +16,7 @@ pub use self::store::ResultStore;
 use super::{Said, helpers, text_block};
 use crate::config::ShortenLimits;
 use crate::identity::digest;
+use crate::ledger::Original;
 use crate::random;
 
 const META_KEY: &str = "weir/result";
@@ -39,7 +40,7 @@ pub struct Shortened {
     /// The `result` to send.
     pub result: String,
     /// The text that the model would have read, and the text that it reads instead.
-    pub original: Arc<str>,
+    pub original: Original,
     pub sent: String,
 }
 
@@ -64,10 +65,15 @@ impl Results {
             return None;
         }
         let mut runs = runs(content.and_then(json::items).unwrap_or_default());
-        let all_text = runs.iter().filter_map(|run| run.text.as_deref()).collect::<Vec<_>>().join("\n");
+        let texts: Vec<&str> = runs.iter().filter_map(|run| run.text.as_deref()).collect();
+        let all_text: Cow<str> = if let [only] = texts[..] { only.into() } else { texts.join("\n").into() };
         // Some clients show only the text and some only the structured copy, so both go into the text.
         let structured =
             structured.filter(|structured| *structured != "null" && !repeats(structured, &all_text));
+        // A model is shown one copy, so no more than one is counted as saved.
+        let original = Original::of(
+            structured.filter(|structured| structured.len() > all_text.len()).unwrap_or(&all_text),
+        );
         runs.extend(structured.map(|structured| Run { blocks: Vec::new(), text: Some(structured.into()) }));
         let (mut content, mut sent, mut first_handle) = (Vec::new(), String::new(), None);
         for Run { blocks, text } in runs {
@@ -89,9 +95,6 @@ impl Results {
         let mut short = Object::parse(result)?.with("content", json::array(content));
         short.remove("structuredContent");
         short.set("_meta", json::set(short.get("_meta").unwrap_or("{}"), &[META_KEY], &reference));
-        // A model is shown one copy, so no more than one is counted as saved.
-        let original =
-            structured.filter(|structured| structured.len() > all_text.len()).unwrap_or(&all_text).into();
         Some(Shortened { result: short.to_string(), original, sent })
     }
 

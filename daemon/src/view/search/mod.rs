@@ -4,6 +4,8 @@ mod terms;
 
 use std::collections::HashMap;
 
+use indexmap::IndexSet;
+
 use self::terms::Terms;
 
 /// BM25's customary constants: how fast repeats stop counting, and how much a long field is discounted.
@@ -24,8 +26,9 @@ pub struct Document {
 
 pub struct Index {
     terms: Terms,
-    /// For each term, the documents that have it and what it scores there.
-    postings: HashMap<String, Vec<(usize, f32)>>,
+    vocabulary: IndexSet<String>,
+    /// For each term of the vocabulary, the documents that have it and what it scores there.
+    postings: Vec<Vec<(usize, f32)>>,
     /// Documents by their name in lower case.
     names: HashMap<String, Vec<usize>>,
     documents: usize,
@@ -34,23 +37,37 @@ pub struct Index {
 impl Index {
     pub fn new(documents: impl IntoIterator<Item = Document>) -> Self {
         let (terms, mut names, mut fields) = (Terms::default(), HashMap::<_, Vec<_>>::new(), Vec::new());
+        // Most words recur, and each is cut and stemmed only once.
+        let (mut vocabulary, mut known_runs) = (IndexSet::new(), HashMap::<String, Vec<usize>>::new());
+        let mut numbered_terms = |field: String| {
+            let mut found = Vec::new();
+            for run in terms::runs(&field) {
+                if let Some(known) = known_runs.get(run) {
+                    found.extend_from_slice(known);
+                    continue;
+                }
+                let numbered = terms.of_run(run).into_iter().map(|term| vocabulary.insert_full(term).0);
+                found.extend_from_slice(known_runs.entry(run.to_owned()).or_insert(numbered.collect()));
+            }
+            found
+        };
         for (index, document) in documents.into_iter().enumerate() {
             names.entry(document.name.to_lowercase()).or_default().push(index);
             fields.push(
                 [document.name, document.server, document.description, document.parameters]
-                    .map(|field| terms.of(&field)),
+                    .map(&mut numbered_terms),
             );
         }
         let documents = fields.len();
         let mean_lengths = [0, 1, 2, 3]
             .map(|field| fields.iter().map(|all| all[field].len()).sum::<usize>() as f32 / documents as f32);
-        let mut postings = HashMap::<String, Vec<(usize, f32)>>::new();
+        let mut postings = vec![Vec::<(usize, f32)>::new(); vocabulary.len()];
         for (index, document) in fields.into_iter().enumerate() {
             for (field, found) in document.into_iter().enumerate() {
                 let weight = WEIGHTS[field]
                     / (1.0 - LENGTH_EFFECT + LENGTH_EFFECT * found.len() as f32 / mean_lengths[field]);
                 for term in found {
-                    let posting = postings.entry(term).or_default();
+                    let posting = &mut postings[term];
                     match posting.last_mut() {
                         Some((last, frequency)) if *last == index => *frequency += weight,
                         _ => posting.push((index, weight)),
@@ -58,14 +75,14 @@ impl Index {
                 }
             }
         }
-        for posting in postings.values_mut() {
+        for posting in &mut postings {
             let having = posting.len() as f32;
             let rarity = (1.0 + (documents as f32 - having + 0.5) / (having + 0.5)).ln();
             posting
                 .iter_mut()
                 .for_each(|(_, frequency)| *frequency = rarity * *frequency / (SATURATION + *frequency));
         }
-        Self { terms, postings, names, documents }
+        Self { terms, vocabulary, postings, names, documents }
     }
 
     /// The places of the best documents, best first.
@@ -74,7 +91,8 @@ impl Index {
         let mut terms = self.terms.of(query);
         terms.sort_unstable();
         terms.dedup();
-        for (document, score) in terms.iter().filter_map(|term| self.postings.get(term)).flatten() {
+        let known = terms.iter().filter_map(|term| self.vocabulary.get_index_of(term));
+        for (document, score) in known.flat_map(|term| &self.postings[term]) {
             scores[*document] += score;
         }
         let query = query.to_lowercase();

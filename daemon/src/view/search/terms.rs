@@ -25,29 +25,35 @@ impl Default for Terms {
 
 impl Terms {
     pub fn of(&self, text: &str) -> Vec<String> {
-        let mut terms = Vec::new();
-        for run in text.split(|character: char| !character.is_alphanumeric()).filter(|run| !run.is_empty()) {
-            let characters: Vec<char> = run.chars().collect();
-            for piece in characters.chunk_by(|a, b| is_unspaced(*a) == is_unspaced(*b)) {
-                if is_unspaced(piece[0]) {
-                    terms.extend(
-                        piece.iter().map(char::to_string).chain(piece.windows(2).map(String::from_iter)),
-                    );
-                    continue;
-                }
-                let words = split_identifier(piece);
-                // Whoever writes "github" must find "GitHub".
-                let whole = (words.len() > 1).then(|| String::from_iter(piece));
-                let lowered = words.into_iter().chain(whole).map(|word| word.to_lowercase());
-                terms.extend(
-                    lowered
-                        .filter(|word| !self.stop_words.contains(&**word))
-                        .map(|word| self.stemmer.stem(&word).into_owned()),
-                );
+        runs(text).flat_map(|run| self.of_run(run)).collect()
+    }
+
+    /// The terms of one of [`runs`].
+    pub fn of_run(&self, run: &str) -> Vec<String> {
+        let (mut terms, characters) = (Vec::new(), Vec::from_iter(run.chars()));
+        for piece in characters.chunk_by(|a, b| is_unspaced(*a) == is_unspaced(*b)) {
+            if is_unspaced(piece[0]) {
+                terms
+                    .extend(piece.iter().map(char::to_string).chain(piece.windows(2).map(String::from_iter)));
+                continue;
             }
+            let words = split_identifier(piece);
+            // Whoever writes "github" must find "GitHub".
+            let whole = (words.len() > 1).then(|| String::from_iter(piece));
+            let lowered = words.into_iter().chain(whole).map(|word| word.to_lowercase());
+            terms.extend(
+                lowered
+                    .filter(|word| !self.stop_words.contains(&**word))
+                    .map(|word| self.stemmer.stem(&word).into_owned()),
+            );
         }
         terms
     }
+}
+
+/// The unbroken runs of letters and digits.
+pub fn runs(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|character: char| !character.is_alphanumeric()).filter(|run| !run.is_empty())
 }
 
 /// Han, kana, Hangul and Thai.

@@ -1,16 +1,15 @@
 //! Opening a connection: to the daemon by an HTTP upgrade, or to a standalone child over its pipes.
 
-use std::io::{self, ErrorKind, Read, Write};
+mod socket;
+
+use std::io::{self, ErrorKind, Write};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use interprocess::local_socket::Stream;
-use interprocess::local_socket::traits::Stream as _;
 use weir_proto::Home;
 use weir_proto::frame::{ATTACH_PATH, Control, Frame, Hello, PROTOCOL};
 
+use self::socket::Socket;
 use crate::inbound::FrameReader;
 use crate::{os, start, warn};
 
@@ -54,7 +53,7 @@ pub fn open(home: &Home, hello: &Hello, standalone: bool, patience: Duration) ->
 
 /// `None` means that the user's configuration asks for standalone.
 fn open_daemon(home: &Home, greeting: &[u8], patience: Duration) -> io::Result<Option<Attachment>> {
-    let mut socket = Socket { stream: Arc::new(start::connect_or_start(home)?), is_attached: Arc::default() };
+    let mut socket = Socket::new(start::connect_or_start(home)?);
     socket.limit_waits(Some(patience));
     #[cfg(windows)]
     let _deadline = os::deadline(socket.stream.clone(), patience);
@@ -66,9 +65,16 @@ fn open_daemon(home: &Home, greeting: &[u8], patience: Duration) -> io::Result<O
     if !reader.http_head()?.starts_with(b"HTTP/1.1 101") {
         return Err(io::Error::other("the daemon is of another version. Run `weir restart`."));
     }
-    let accepted = await_verdict(&mut reader)?;
+    if !await_verdict(&mut reader)? {
+        return Ok(None);
+    }
     socket.limit_waits(None);
-    Ok(accepted.then(|| Attachment { reader, writer: Box::new(socket), child: None }))
+    Ok(Some(match socket.enclosed_pipes() {
+        Some([source, sink]) => {
+            Attachment { reader: FrameReader::new(Box::new(source)), writer: Box::new(sink), child: None }
+        }
+        None => Attachment { reader, writer: Box::new(socket), child: None },
+    }))
 }
 
 fn open_standalone(greeting: &[u8]) -> io::Result<Attachment> {
@@ -90,41 +96,5 @@ fn await_verdict(reader: &mut FrameReader) -> io::Result<bool> {
         Frame::Control(Control::Standalone(None)) => Ok(false),
         Frame::Control(Control::Standalone(Some(reason))) => Err(io::Error::other(reason)),
         _ => Err(io::Error::other("the daemon's answer makes no sense. Run `weir restart`.")),
-    }
-}
-
-/// One stream, read by one thread and written by another.
-#[derive(Clone)]
-struct Socket {
-    stream: Arc<Stream>,
-    is_attached: Arc<AtomicBool>,
-}
-
-impl Socket {
-    /// With no limit, the socket is taken to be attached.
-    fn limit_waits(&self, limit: Option<Duration>) {
-        // Named pipes have no time-outs and say so.
-        let _ = self.stream.set_recv_timeout(limit);
-        let _ = self.stream.set_send_timeout(limit);
-        self.is_attached.store(limit.is_none(), Relaxed);
-    }
-}
-
-impl Read for Socket {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.is_attached.load(Relaxed) {
-            os::await_input(&self.stream);
-        }
-        (&*self.stream).read(buffer)
-    }
-}
-
-impl Write for Socket {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (&*self.stream).write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
