@@ -4,6 +4,7 @@ mod http;
 mod keys;
 mod oauth;
 mod provider;
+mod refusals;
 mod sse;
 mod stateless;
 mod streamable;

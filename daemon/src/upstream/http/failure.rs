@@ -88,13 +88,13 @@ impl Refusal {
         self.error.as_ref()?.get(&["code"])?.parse().ok()
     }
 
-    /// Whether a request that named a session was refused because the server does not know it. The
+    /// Whether a request that named a session seems refused because the server does not know it. The
     /// specification says 404; servers also say 400 and 401.
     pub fn is_about_session(&self) -> bool {
         let words = self.excerpt.to_lowercase();
         let says_so = words.contains("session") || words.contains("not initialized");
         match self.status.as_u16() {
-            404 => says_so || self.error.as_ref().is_none_or(|error| error.id().is_none()),
+            404 => self.code() != Some(code::METHOD_NOT_FOUND),
             400 | 410 => says_so,
             401 => says_so || self.challenge.is_none(),
             _ => false,

@@ -122,7 +122,10 @@ impl Conversation {
     pub async fn call_in_session(self: &Arc<Self>, call: &Call) -> Result<(), Failure> {
         let mut session = self.live_session().await?;
         let mut outcome = self.post_in_session(call, &session).await;
-        if outcome.as_ref().is_err_and(|failure| session.is_refused(failure)) {
+        if let Err(failure) = &outcome
+            && session.is_refused(failure)
+            && self.confirms_refusal(call, failure, &session).await
+        {
             session.ended.cancel();
             session = self.live_session().await?;
             outcome = self.post_in_session(call, &session).await;
@@ -131,6 +134,19 @@ impl Conversation {
             self.open_push_stream(&session);
         }
         outcome
+    }
+
+    /// A server that answers under the call's own id has read the call, and may have run it and be speaking
+    /// of some other session. Then only the same refusal of a ping shows that ours has ended.
+    async fn confirms_refusal(self: &Arc<Self>, call: &Call, failure: &Failure, session: &Session) -> bool {
+        let error = failure.refusal().and_then(|refusal| refusal.error.as_ref());
+        if error.and_then(Message::id).as_ref() != Some(&call.id) {
+            return true;
+        }
+        let (ping, reply) = self.pending.expect_aside(mcp::PING, "{}");
+        let kind = |failure: &Failure| failure.refusal().map(|refusal| (refusal.status, refusal.code()));
+        let outcome = timeout(ASIDE_TIMEOUT, until_reply(reply, self.post_in_session(&ping, session))).await;
+        matches!(outcome, Ok(Err(second)) if session.is_refused(&second) && kind(&second) == kind(failure))
     }
 
     /// The current session, renewed first if it has ended.
