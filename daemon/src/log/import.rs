@@ -114,6 +114,10 @@ impl Import {
 
     fn rewrite(&mut self, line: &str) -> Option<()> {
         let entry = Entry::parse(line)?;
+        if !entry.connection.is_empty() || entry.lost.is_some() {
+            self.ready.get_mut().extend(in_weirs_order(line)?.bytes().chain([b'\n']));
+            return Some(());
+        }
         let at = SystemTime::try_from(entry.time()?).ok()?;
         let text = json::string(entry.message());
         let bodies: Vec<Body> = if entry.is_traffic() {
@@ -196,6 +200,23 @@ fn is_weirs(line: &[u8]) -> bool {
         KEYS.get_or_init(|| [r#","message":"#, r#"","connection":""#].map(memmem::Finder::new));
     line.starts_with(br#"{"timestamp":""#)
         && message.find(line).is_some_and(|at| connection.find(&line[..at]).is_some())
+}
+
+/// An entry of Weir's that a tool such as `jq -S` has rewritten, as it was. The readers rely on its form.
+fn in_weirs_order(line: &str) -> Option<String> {
+    const FIRST: [&str; 6] = ["timestamp", "type", "direction", "backendCmd", "server", "connection"];
+    const LAST: [&str; 2] = ["message", "raw"];
+    let line = json::minify(line);
+    let members = json::Object::parse(&line)?;
+    let mut members: Vec<(&str, &str)> = members.iter().collect();
+    let place = |keys: &[&str], key: &str| keys.iter().position(|known| *known == key);
+    members.sort_by_key(|(key, _)| (place(&LAST, key), place(&FIRST, key).unwrap_or(FIRST.len())));
+    Some(
+        members
+            .into_iter()
+            .fold(json::Object::default(), |entry, (key, value)| entry.with(key, value))
+            .to_string(),
+    )
 }
 
 impl Read for Import {

@@ -180,6 +180,9 @@ fn remote(entry: &mut Fields, mode: &str, client: &ClientKind) -> Result<Vec<Val
     let (given, named) = (take("headers").into_iter().chain(take("http_headers")), take("env_http_headers"));
     let (mut env, mut forwarded, mut has_key) = (Fields::new(), Vec::new(), false);
     for (header, value) in given {
+        if matches!(value, Value::Null | Value::Array(_) | Value::Object(_)) {
+            return Err(format!("has a header, {header}, whose value is not text"));
+        }
         let variable = format!(
             "{HEADER_VARIABLE}{}",
             header.to_uppercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_")

@@ -203,6 +203,7 @@ fn an_entry_that_would_stop_working_or_leak_is_left_alone_with_the_reason() {
             json!({"type": "ws", "url": "wss://example.com", "headers": key}),
             "a transport that Weir does not speak",
         ),
+        (json!({"url": "https://example.com/mcp", "headers": {"Authorization": null}}), "is not text"),
         (json!({"command": "srv", "sandboxEnabled": true}), "the client's sandbox"),
         (json!({"command": "npx -y srv"}), "its arguments inside"),
     ] {

@@ -20,6 +20,11 @@ fn home_with_sample() -> Home {
 fn each_filter_picks_its_entries_from_the_folder_and_from_a_file_without_a_daemon() {
     let (home, all) = (home_with_sample(), parse(SAMPLE));
     home.write("copy.log", SAMPLE);
+    let sorted = |mut entry: Value| {
+        entry.sort_all_objects();
+        format!("{entry:#}").replace('\n', "") + "\n"
+    };
+    home.write("rewritten.log", String::from_iter(all.iter().cloned().map(sorted)));
     for (options, expected) in [
         ("--all", &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9][..]),
         ("--server files --type request", &[1, 2, 9]),
@@ -39,7 +44,9 @@ fn each_filter_picks_its_entries_from_the_folder_and_from_a_file_without_a_daemo
         let options: Vec<&str> = options.split(' ').collect();
         let expected: Vec<Value> = expected.iter().map(|line| all[*line].clone()).collect();
         assert_eq!(logs(&home, &options), expected, "{options:?}");
-        assert_eq!(logs(&home, &[&["copy.log"], &options[..]].concat()), expected, "{options:?}");
+        for file in ["copy.log", "rewritten.log"] {
+            assert_eq!(logs(&home, &[&[file], &options[..]].concat()), expected, "{file} {options:?}");
+        }
     }
     assert_eq!(home.daemon_pid(), None);
     let refusal = home.weir(&["logs", "--since", "01/02/2026"]);
