@@ -3,17 +3,22 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use weir_proto::Home;
 
 use crate::files;
+use crate::settings::Settings;
 use crate::setup::{clients, lasting_path};
 
 const SERVICE_UNIT: &str = include_str!("../../systemd/weir.service");
 const SOCKET_UNIT: &str = include_str!("../../systemd/weir.socket");
 const LAUNCH_AGENT: &str = include_str!("../../launchd/dev.weir.daemon.plist");
+
+const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 type Words = Vec<String>;
 
@@ -22,6 +27,8 @@ pub struct Service {
     files: Vec<(PathBuf, String)>,
     /// Run once the files are written.
     start: Vec<Words>,
+    /// Run instead where the active service has these very files, to hand over to the installed binary.
+    renew: Vec<Words>,
     /// Run before the files are removed or replaced. They fail where there is nothing to stop.
     stop: Vec<Words>,
     /// Succeeds while the manager has the service active.
@@ -50,7 +57,7 @@ impl Service {
         #[cfg(windows)]
         let domain = String::new();
         match std::env::consts::OS {
-            "macos" => Ok(Self::launchd(&weir, home, &socket, &user, &domain)),
+            "macos" => Self::launchd(&weir, home, &socket, &user, &domain),
             "windows" => Self::log_on(&weir, home),
             _ => Ok(Self::systemd(&weir, home, &socket, &clients::xdg_config().unwrap_or(user))),
         }
@@ -62,7 +69,14 @@ impl Service {
         let environment = home
             .variable()
             .map(|root| format!("\nEnvironment={}", quoted(format!("WEIR_HOME={}", plain(root)))));
-        let start = format!("{} daemon{}", quoted(plain(weir)), environment.unwrap_or_default());
+        // systemd refuses these in the name of a program, but not in an argument.
+        let program = match plain(weir) {
+            path if path.contains(['\'', '"', '\\']) => {
+                format!("/usr/bin/env {}", quoted(path.replace('$', "$$")))
+            }
+            path => quoted(path),
+        };
+        let start = format!("{program} daemon{}", environment.unwrap_or_default());
         let (folder, systemctl) =
             (config.join("systemd/user"), |rest: &[&str]| words(&[&["systemctl", "--user"], rest].concat()));
         Self {
@@ -76,12 +90,18 @@ impl Service {
                 systemctl(&["enable", "--now", "weir.socket"]),
                 systemctl(&["restart", "weir.service"]),
             ],
+            renew: vec![systemctl(&["enable", "weir.socket"]), systemctl(&["restart", "weir.service"])],
             stop: vec![systemctl(&["disable", "--now", "weir.socket", "weir.service"])],
             query: systemctl(&["is-active", "weir.socket"]),
         }
     }
 
-    fn launchd(weir: &Path, home: &Home, socket: &Path, user: &Path, domain: &str) -> Self {
+    fn launchd(weir: &Path, home: &Home, socket: &Path, user: &Path, domain: &str) -> Result<Self> {
+        // Such a socket is under /tmp, where launchd would find no folder for it after a reboot.
+        ensure!(
+            socket.starts_with(home.root()),
+            "WEIR_HOME is too long a path for launchd's socket. Choose a shorter one."
+        );
         let escaped = |path: &Path| path.to_string_lossy().replace('&', "&amp;").replace('<', "&lt;");
         let variable = |root| {
             format!(
@@ -99,16 +119,18 @@ impl Service {
             .replace("/Users/USERNAME/.weir/daemon.log", &escaped(&home.daemon_log()));
         let (file, target) =
             (user.join("Library/LaunchAgents/dev.weir.daemon.plist"), format!("{domain}/dev.weir.daemon"));
-        Self {
+        Ok(Self {
             manager: "launchd",
             start: vec![
+                words(&["launchctl", "enable", &target]),
                 words(&["launchctl", "bootstrap", domain, &file.to_string_lossy()]),
                 words(&["launchctl", "kickstart", &target]),
             ],
+            renew: vec![words(&[&weir.to_string_lossy(), "restart"])],
             stop: vec![words(&["launchctl", "bootout", &target])],
             query: words(&["launchctl", "print", &target]),
             files: vec![(file, agent)],
-        }
+        })
     }
 
     /// A scheduled task at log-on would need an administrator.
@@ -125,21 +147,32 @@ impl Service {
         };
         // The console host, run so, gives the daemon no window.
         let command = format!("conhost.exe --headless \"{}\" daemon --replace", weir.display());
+        let start = vec![reg("add", &["/d", &command, "/f"]), words(&[&weir.to_string_lossy(), "restart"])];
         Ok(Self {
             manager: "Windows",
             files: Vec::new(),
-            start: vec![reg("add", &["/d", &command, "/f"]), words(&[&weir.to_string_lossy(), "restart"])],
+            renew: start.clone(),
+            start,
             stop: vec![reg("delete", &["/f"])],
             query: reg("query", &[]),
         })
     }
 
     pub fn install(&self, home: &Home) -> Result<()> {
+        // A manager calls a daemon started even if it ends at once.
+        Settings::load(home)?;
         files::create_private_dir(home.root())?;
+        let is_written = |(path, text): &(PathBuf, String)| {
+            std::fs::read(path).is_ok_and(|found| found == text.as_bytes())
+        };
+        if self.files.iter().all(is_written) && self.state().active {
+            return self.renew.iter().try_for_each(|command| run(command));
+        }
         self.uninstall()?;
         for (path, text) in &self.files {
             std::fs::create_dir_all(path.parent().unwrap_or(path))
-                .and_then(|()| std::fs::write(path, text))
+                // launchd refuses a file that others may write.
+                .and_then(|()| files::write_private(path, text.as_bytes()))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         self.start.iter().try_for_each(|command| run(command)).or_else(|error| {
@@ -152,8 +185,12 @@ impl Service {
     }
 
     pub fn uninstall(&self) -> Result<()> {
-        if self.state().installed {
-            self.stop.iter().for_each(|command| drop(run(command)));
+        if self.state().installed && self.stop.iter().all(|command| run(command).is_ok()) {
+            // launchctl returns before the job has gone, and until then it takes no other of that name.
+            let deadline = Instant::now() + STOP_PATIENCE;
+            while run(&self.query).is_ok() && Instant::now() < deadline {
+                std::thread::sleep(LOOK_AGAIN);
+            }
         }
         self.files.iter().try_for_each(|(path, _)| match std::fs::remove_file(path) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -199,8 +236,19 @@ mod tests {
         let (home, path) = (Home::at("/h/R&D"), Path::new);
         let service =
             Service::launchd(path("/opt/<weir"), &home, path("/h/R&D/daemon.sock"), path("/h"), "gui/501");
-        let agent = &service.files[0].1;
+        let agent = &service.unwrap().files[0].1;
         assert!(!agent.contains("USERNAME") && agent.contains("<string>/opt/&lt;weir</string>"));
         assert!(agent.contains("<key>WEIR_HOME</key><string>") && agent.contains("R&amp;D/daemon.sock"));
+        assert!(
+            Service::launchd(path("/weir"), &home, path("/tmp/weir-501/a.sock"), path("/h"), "gui/501")
+                .is_err()
+        );
+    }
+
+    #[test]
+    fn a_program_whose_name_systemd_refuses_is_run_through_env() {
+        let (home, path) = (Home::at("/h"), Path::new);
+        let service = Service::systemd(path("/o'brien/$1/weir"), &home, path("/h/daemon.sock"), path("/h"));
+        assert!(service.files[0].1.contains("\nExecStart=/usr/bin/env \"/o'brien/$$1/weir\" daemon\n"));
     }
 }

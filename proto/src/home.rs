@@ -16,12 +16,18 @@ pub struct Home {
 impl Home {
     /// `$WEIR_HOME`, or else `~/.weir`.
     pub fn from_env() -> io::Result<Self> {
-        if let Some(root) = std::env::var_os(HOME_VARIABLE).filter(|root| !root.is_empty()) {
-            return Ok(Self::at(std::path::absolute(root)?));
-        }
-        let user = std::env::home_dir()
-            .ok_or_else(|| io::Error::other("cannot tell the home folder; set HOME or WEIR_HOME"))?;
-        Ok(Self { root: user.join(".weir"), is_default: true })
+        let user = || {
+            std::env::home_dir()
+                .ok_or_else(|| io::Error::other("cannot tell the home folder; set HOME or WEIR_HOME"))
+        };
+        let Some(root) = std::env::var_os(HOME_VARIABLE).filter(|root| !root.is_empty()) else {
+            return Ok(Self { root: user()?.join(".weir"), is_default: true });
+        };
+        // No shell has expanded a value from a client's config.
+        Ok(Self::at(match Path::new(&root).strip_prefix("~") {
+            Ok(inside) => user()?.join(inside),
+            Err(_) => std::path::absolute(root)?,
+        }))
     }
 
     /// A home in the absolute folder `root`.

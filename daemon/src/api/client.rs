@@ -1,6 +1,7 @@
 //! Calling the daemon's API, as the commands do.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -14,7 +15,9 @@ use serde::de::DeserializeOwned;
 use weir_proto::Home;
 
 use super::ApiError;
-use crate::daemon::os;
+use crate::daemon::{Lock, os};
+
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Client(SendRequest<Full<Bytes>>);
 
@@ -25,18 +28,24 @@ impl Client {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 Ok(None)
             }
-            stream => Self::over(stream.context("cannot reach the daemon")?).await.map(Some),
+            stream => Self::over(home, stream.context("cannot reach the daemon")?).await.map(Some),
         }
     }
 
     pub async fn connect_or_start(home: &Home) -> Result<Self> {
-        Self::over(weir_shim::connect_or_start(home).context("no daemon")?).await
+        Self::over(home, weir_shim::connect_or_start(home).context("no daemon")?).await
     }
 
-    async fn over(stream: Stream) -> Result<Self> {
+    /// A socket also accepts for a daemon that is frozen or cannot start, and a request may rightly take
+    /// long. So the daemon is first asked something that takes no time.
+    async fn over(home: &Home, stream: Stream) -> Result<Self> {
         let (sender, connection) = http1::handshake(TokioIo::new(os::adopt(stream).await?)).await?;
         tokio::spawn(connection);
-        Ok(Self(sender))
+        let mut client = Self(sender);
+        let probe = client.exchange(Method::HEAD, "/", "");
+        let stuck = || format!("the daemon does not answer. {}", Lock::how_to_break(home));
+        tokio::time::timeout(PATIENCE, probe).await.ok().with_context(stuck)??;
+        Ok(client)
     }
 
     pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
@@ -51,11 +60,7 @@ impl Client {
 
     /// The response, whose body may be a stream. Any status but a success is an [`ApiError`].
     pub async fn send(&mut self, method: Method, path: &str, body: &str) -> Result<Response<Incoming>> {
-        let request = Request::builder().method(method).uri(path).header(header::HOST, "weir");
-        let request =
-            request.header(header::CONTENT_TYPE, "application/json").body(Full::from(body.to_owned()))?;
-        self.0.ready().await.context("the daemon has gone")?;
-        let response = self.0.send_request(request).await.context("the daemon has gone")?;
+        let response = self.exchange(method, path, body).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -64,6 +69,14 @@ impl Client {
         let reason = serde_json::from_slice::<ApiError>(&body)
             .map_or_else(|_| String::from_utf8_lossy(&body).into(), |known| known.error);
         Err(ApiError::new(status, reason).into())
+    }
+
+    async fn exchange(&mut self, method: Method, path: &str, body: &str) -> Result<Response<Incoming>> {
+        let request = Request::builder().method(method).uri(path).header(header::HOST, "weir");
+        let request =
+            request.header(header::CONTENT_TYPE, "application/json").body(Full::from(body.to_owned()))?;
+        self.0.ready().await.context("the daemon has gone")?;
+        self.0.send_request(request).await.context("the daemon has gone")
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Install the service and start it. A daemon that is running hands its clients over
+    /// Install the service and start it. A running daemon hands its clients over, unless it is that of a service with other paths, which is stopped
     Install,
     /// Remove the service. Shims start the daemon themselves again
     Uninstall,

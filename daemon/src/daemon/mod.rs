@@ -13,6 +13,7 @@ pub mod os;
 pub mod traffic;
 mod webhook;
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ use weir_proto::frame::Parting;
 
 pub use self::lock::Lock;
 use crate::services::Services;
+use crate::settings::Settings;
 use crate::{api, export};
 
 /// Accepting fails while the process is out of descriptors, and should not spin then.
@@ -42,6 +44,7 @@ pub struct Daemon {
     services: Arc<Services>,
     listener: os::Listener,
     lock: Lock,
+    signalled: Pin<Box<dyn Future<Output = Parting>>>,
 }
 
 impl Daemon {
@@ -50,20 +53,28 @@ impl Daemon {
     pub fn start(home: &Home, replace: bool) -> Result<Option<Self>> {
         os::prepare_home(home).with_context(|| format!("cannot use {}", home.root().display()))?;
         let activated = os::Listener::activated().context("cannot take the service manager's socket")?;
-        let Some(lock) = Lock::win(home, replace || activated.is_some())? else { return Ok(None) };
+        // Whoever wins the lock may be asked to make way at once, and that signal would kill by default.
+        let signalled = Box::pin(os::shutdown_signal()?);
+        let replace = replace || activated.is_some();
+        // A daemon that works must not make way for one that cannot start.
+        if replace && let Err(error) = Settings::load(home) {
+            #[cfg(unix)]
+            activated.iter().for_each(os::Listener::turn_away_waiting);
+            return Err(error);
+        }
+        let Some(lock) = Lock::win(home, replace)? else { return Ok(None) };
         let services = Services::for_daemon(home)?;
         let address = weir_shim::os::address(home);
         // A daemon that was started by hand has put its own socket in the place of the manager's.
         let activated = activated.filter(|_| weir_shim::os::connect(home).is_ok());
         let listener = activated.map_or_else(|| os::Listener::bind(&address), Ok);
         let listener = listener.with_context(|| format!("cannot listen on {}", address.display()))?;
-        Ok(Some(Self { services, listener, lock }))
+        Ok(Some(Self { services, listener, lock, signalled }))
     }
 
     /// Serves until told to stop or, if `exits_when_idle`, until it has had no client for long enough.
     pub async fn run(self, exits_when_idle: bool) -> Result<()> {
-        let Self { services, listener, lock } = self;
-        let signalled = os::shutdown_signal()?;
+        let Self { services, listener, lock, signalled } = self;
         let results = services.results.clone();
         services.chores.spawn_blocking(move || results.sweep(0));
         #[cfg(all(target_os = "linux", target_env = "gnu"))]

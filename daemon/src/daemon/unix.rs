@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -50,6 +50,13 @@ impl Listener {
         let socket = UnixListener::bind(path)?;
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         Ok(Self { socket, own_file: Some((path.to_owned(), path.metadata()?.ino())) })
+    }
+
+    /// A manager starts the daemon again and again for as long as a connection waits.
+    pub fn turn_away_waiting(&self) {
+        if let Ok(socket) = self.socket.as_fd().try_clone_to_owned() {
+            std::os::unix::net::UnixListener::from(socket).incoming().map_while(Result::ok).for_each(drop);
+        }
     }
 
     /// The next connection of the daemon's own user, and the process that made it.

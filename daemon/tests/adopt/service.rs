@@ -13,11 +13,38 @@ fn service(home: &Home, script: &str, action: &str) -> Output {
     home.command(WEIR).env("PATH", home.path("bin")).args(["service", action]).output().unwrap()
 }
 
+/// A manager that has the socket active from `enable` to `disable`.
+const MANAGER: &str = r#"case $2 in
+    enable) echo yes > "$HOME/active" ;;
+    disable) : > "$HOME/active" ;;
+    is-active) test -s "$HOME/active" ;;
+esac"#;
+
+#[test]
+fn installing_again_hands_over_and_stops_nothing() {
+    let home = Home::new();
+    assert!(service(&home, MANAGER, "install").status.success());
+    home.write("calls", "");
+    assert!(service(&home, MANAGER, "install").status.success());
+    assert!(home.read("calls").contains("restart weir.service") && !home.read("calls").contains("disable"));
+}
+
+#[test]
+fn a_mistake_in_the_settings_costs_no_working_daemon() {
+    let home = Home::new();
+    let pid = home.weir_json(&["restart"])["pid"].clone();
+    home.write(".weir/config.toml", "[daemon]\nidle_exit = 5x\n");
+    for output in [service(&home, MANAGER, "install"), home.weir(&["daemon", "--replace"])] {
+        assert!(!output.status.success() && said(&output).contains("config.toml"), "{output:?}");
+    }
+    assert_eq!((pid, home.read("calls")), (home.daemon_pid().into(), String::new()));
+}
+
 #[test]
 fn install_writes_units_for_this_binary_and_home_and_uninstall_removes_them() {
     let home = Home::new();
     assert_eq!(service(&home, "exit 3", "status").status.code(), Some(3));
-    assert!(service(&home, "", "install").status.success());
+    assert!(service(&home, MANAGER, "install").status.success());
     let (unit, root) =
         (home.read(".config/systemd/user/weir.service"), home.path(".weir").display().to_string());
     assert!(
@@ -33,7 +60,8 @@ fn install_writes_units_for_this_binary_and_home_and_uninstall_removes_them() {
             .contains("--user daemon-reload\n--user enable --now weir.socket\n--user restart weir.service\n")
     );
     assert!(
-        service(&home, "", "status").status.success() && service(&home, "", "uninstall").status.success()
+        service(&home, MANAGER, "status").status.success()
+            && service(&home, MANAGER, "uninstall").status.success()
     );
     assert!(
         home.read("calls").contains("disable --now")

@@ -20,6 +20,8 @@ mod recovery;
 mod results;
 mod search;
 mod sharing;
+#[cfg(unix)]
+mod surroundings;
 mod transparency;
 
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Unix: a socket, signals, and a daemon in a session of its own.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::os::unix::process::{CommandExt, parent_id};
 use std::path::PathBuf;
@@ -30,20 +30,58 @@ pub fn address(home: &Home) -> PathBuf {
 pub fn connect(home: &Home) -> io::Result<Stream> {
     let path = address(home);
     let stream = Stream::connect(path.as_path().to_fs_name::<GenericFilePath>()?)?;
-    if stream.peer_creds()?.euid() != Some(user_id()) {
+    // The credentials are those of whoever made the socket listen, which launchd does as root.
+    if stream.peer_creds()?.euid().is_none_or(|owner| owner != user_id() && owner != 0) {
         return Err(io::Error::other(format!("{} belongs to another user. Remove it.", path.display())));
     }
     Ok(stream)
 }
 
-pub(crate) fn stdin() -> File {
+pub(crate) fn stdin() -> impl Read {
     // SAFETY: descriptor 0 is open, as the runtime ensures, and nothing else reads it.
-    unsafe { File::from_raw_fd(libc::STDIN_FILENO) }
+    Blocking(unsafe { File::from_raw_fd(libc::STDIN_FILENO) })
 }
 
-pub(crate) fn stdout() -> File {
+pub(crate) fn stdout() -> impl Write {
     // SAFETY: descriptor 1 is open, as the runtime ensures, and nothing else writes it.
-    unsafe { File::from_raw_fd(libc::STDOUT_FILENO) }
+    Blocking(unsafe { File::from_raw_fd(libc::STDOUT_FILENO) })
+}
+
+/// A stream that waits even if the client made it non-blocking. The flag is the client's too, so it stays.
+struct Blocking(File);
+
+impl Blocking {
+    fn when<T>(
+        &mut self,
+        events: libc::c_short,
+        mut attempt: impl FnMut(&mut File) -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            match attempt(&mut self.0) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return outcome,
+            }
+            let mut watched = libc::pollfd { fd: self.0.as_raw_fd(), events, revents: 0 };
+            // SAFETY: the pointer is to one live value.
+            unsafe { libc::poll(&raw mut watched, 1, -1) };
+        }
+    }
+}
+
+impl Read for Blocking {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.when(libc::POLLIN, |file| file.read(buffer))
+    }
+}
+
+impl Write for Blocking {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.when(libc::POLLOUT, |file| file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn inherited() -> Inherited {
@@ -59,7 +97,7 @@ pub(crate) fn inherited() -> Inherited {
     Inherited { umask: Some(umask.into()), open_files: known.then_some(files.rlim_cur) }
 }
 
-/// Starts a process in a new session and by a second fork, the only kind that no client's shutdown reaches.
+/// Starts a process in a new session and by a second fork, so that it is in no client's group or tree.
 pub(crate) fn spawn_detached(command: &mut Command) -> io::Result<ChildStdout> {
     let detach = || {
         // SAFETY: only async-signal-safe calls are made between fork and exec.
@@ -103,7 +141,7 @@ pub(crate) fn watch_client(went: impl FnOnce(Option<i32>) + Send + 'static) {
     }
     let parent = parent_id();
     std::thread::spawn(move || {
-        let mut watched = [(signals.as_raw_fd(), libc::POLLIN), (libc::STDOUT_FILENO, 0)]
+        let mut watched = [(signals.as_raw_fd(), libc::POLLIN), (libc::STDOUT_FILENO, libc::POLLHUP)]
             .map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
         while parent_id() == parent && watched[1].revents & (libc::POLLERR | libc::POLLHUP) == 0 {
             if watched[1].revents != 0 {
