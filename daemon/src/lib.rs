@@ -20,6 +20,7 @@ pub mod ledger;
 pub mod log;
 pub mod mask;
 pub mod processes;
+pub mod protocol;
 mod proxy;
 pub mod queue;
 pub mod random;

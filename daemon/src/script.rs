@@ -5,10 +5,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use weir_proto::{Id, Kind, Message, mcp};
 
-use crate::catalog::Introduction;
 use crate::config::{Plan, ServerPlan};
 use crate::connection;
-use crate::router::reason_of;
+use crate::protocol::{Introduction, reason_of};
 use crate::services::Services;
 use crate::upstream::{Command, Event, Link};
 

@@ -14,12 +14,11 @@ use utoipa_axum::routes;
 use weir_proto::{Kind, json, mcp};
 
 use super::ApiError;
-use crate::catalog::ListKind;
 use crate::catalog::changes::{self, ToolChange};
 use crate::config::ServerPlan;
 use crate::daemon::{Peer, confinement};
 use crate::ledger::counted_part;
-use crate::router::reason_of;
+use crate::protocol::{ListKind, reason_of};
 use crate::script::Script;
 use crate::services::Services;
 use crate::view::arguments::{self, Checked, Schema};

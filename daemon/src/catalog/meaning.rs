@@ -6,11 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_proto::json;
 
-use super::ListKind;
 use crate::identity::{Digest, digest};
-
-/// The keywords whose value is a set, which some servers print in another order at every start.
-const UNORDERED: [&str; 3] = ["required", "enum", "type"];
+use crate::protocol::{ListKind, canonical};
 
 /// The same for two lists that differ only in the order of items, keys or sets.
 pub fn of_list(kind: ListKind, result: &str) -> Digest {
@@ -18,36 +15,6 @@ pub fn of_list(kind: ListKind, result: &str) -> Digest {
         kind.items(result).into_iter().map(|item| canonical(item).to_string()).collect();
     items.sort_unstable();
     digest(items)
-}
-
-/// A JSON text with its keys and sets in order.
-pub fn canonical(text: &str) -> Value {
-    let mut value = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-    sort_sets(&mut value);
-    value.sort_all_objects();
-    value
-}
-
-fn sort_sets(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(sort_sets),
-        Value::Object(members) => {
-            for (key, member) in members {
-                match member {
-                    Value::Array(items) if UNORDERED.contains(&key.as_str()) => {
-                        items.sort_by_cached_key(Value::to_string)
-                    }
-                    Value::String(text) if key == "default" => {
-                        let mut parts: Vec<&str> = text.split(',').map(str::trim).collect();
-                        parts.sort_unstable();
-                        *text = parts.join(",");
-                    }
-                    _ => sort_sets(member),
-                }
-            }
-        }
-        _ => {}
-    }
 }
 
 /// How one tool list differs from another.

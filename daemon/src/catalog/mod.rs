@@ -2,9 +2,7 @@
 //! failure is never stored.
 
 pub mod changes;
-mod lists;
 mod meaning;
-mod profile;
 mod store;
 
 use std::collections::HashMap;
@@ -17,13 +15,12 @@ use tokio_util::task::TaskTracker;
 use weir_proto::{Home, Id, Message, json};
 
 use self::changes::Changes;
-pub use self::lists::{ListKind, Pages, Paging, announcing_changes};
-pub use self::meaning::{Difference, canonical};
-pub use self::profile::{Introduction, Profile};
+pub use self::meaning::Difference;
 use self::store::{Entry, Store};
 use crate::identity::{Digest, Identity};
 use crate::launch::Launch;
 use crate::mask::Masker;
+use crate::protocol::{ListKind, Profile};
 
 /// An expired list is no longer served, but is kept this long as what the next one is compared with.
 const BASELINE_LIFETIME: Duration = Duration::from_hours(30 * 24);

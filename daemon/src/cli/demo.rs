@@ -17,11 +17,10 @@ use weir_proto::{Home, Id, Kind, Message};
 use super::output::{self, BOLD, GOOD, styled};
 use super::stop;
 use crate::analysis::{FullReport, ReportQuery};
-use crate::catalog::Introduction;
 use crate::config::Mode;
 use crate::files;
 use crate::ledger::{Report, ReportSettings};
-use crate::router::reason_of;
+use crate::protocol::{Introduction, reason_of};
 use crate::wire::LineReader;
 
 /// A server that a package runner must first download may take this long.

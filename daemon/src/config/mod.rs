@@ -18,9 +18,9 @@ use globset::{Glob, GlobSet};
 pub use self::file::JSONC;
 pub use self::options::{Mode, Options, Share, ShimArgs, ShortenLimits};
 pub use self::placeholders::expand;
-use crate::catalog::ListKind;
 use crate::identity::Identity;
 use crate::launch::{Context, Launch, Target};
+use crate::protocol::ListKind;
 use crate::upstream::http::Remote;
 
 /// The most servers behind one endpoint.

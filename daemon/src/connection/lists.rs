@@ -2,7 +2,7 @@
 
 use weir_proto::{Id, Kind, Message, mcp};
 
-use crate::catalog::{Introduction, ListKind, Pages, Paging, Profile};
+use crate::protocol::{Introduction, ListKind, Pages, Paging, Profile};
 
 #[derive(Default)]
 pub struct ListWatcher {

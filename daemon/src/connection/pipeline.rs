@@ -17,6 +17,7 @@ use super::resume::Resume;
 use super::tidy::{ClientEnd, ServerEnd};
 use crate::config::Plan;
 use crate::ledger::Fact;
+use crate::router::Router;
 use crate::router::merge::{Action, Merge};
 use crate::stage::{Output, Stage};
 use crate::view::View;

@@ -12,13 +12,14 @@ use weir_proto::{Kind, Message, Origin};
 use super::exchanges::{Exchange, Exchanges};
 use super::lists::ListWatcher;
 use super::pipeline::Outcome;
-use crate::catalog::{Answer, Introduction, ListKind, Part, ServerShelf, Shelf};
+use crate::catalog::{Answer, Part, ServerShelf, Shelf};
 use crate::clock::Now;
 use crate::config::{Mode, Plan};
 use crate::identity::{Digest, Identity, digest};
 use crate::ledger::{Fact, SchemaSource, Session};
 use crate::log::{ConnectionLog, Direction, Handling, ServerLog, Traffic};
 use crate::mask::Masker;
+use crate::protocol::{Introduction, ListKind};
 use crate::services::Services;
 
 pub struct Recorder {

@@ -1,13 +1,10 @@
 //! Picks up a conversation that began on an earlier connection. The new server gets the client's handshake
 //! and subscriptions, and the client sees none of that.
 
-use std::collections::HashMap;
-
 use weir_proto::frame;
 use weir_proto::{Id, Kind, Message, Origin, mcp};
 
-use crate::catalog::ListKind;
-use crate::router::{OwnIds, on_stream, stream_of};
+use crate::protocol::{ListKind, OwnIds, Questions, on_stream, stream_of};
 use crate::stage::{Output, Stage};
 
 pub struct Resume {
@@ -18,9 +15,8 @@ pub struct Resume {
     held: Option<Vec<Message>>,
     /// The replayed streams whose second acknowledgement is still to come.
     streams: Vec<Id>,
-    /// The server's requests, by the id that the client got. The client may yet answer one of the last
-    /// server's, which must not be taken for an answer to one of these.
-    questions: HashMap<Id, Id>,
+    /// The client may yet answer a question of the last server's, which this one must not get.
+    questions: Questions<()>,
 }
 
 impl Resume {
@@ -31,7 +27,7 @@ impl Resume {
             server_restarted: resume.server_restarted,
             held: None,
             streams: Vec::new(),
-            questions: HashMap::new(),
+            questions: Questions::default(),
         }
     }
 
@@ -75,9 +71,7 @@ impl Stage for Resume {
 
     fn on_client_message(&mut self, message: Message, out: &mut Output) {
         match (message.reply_id(), &mut self.held) {
-            (Some(id), _) => {
-                out.to_server.extend(self.questions.remove(&id).map(|own| message.with_id(&own)))
-            }
+            (Some(_), _) => out.to_server.extend(self.questions.answer(&message).map(|((), answer)| answer)),
             (None, Some(held)) => held.push(message),
             (None, None) => out.to_server.push(message),
         }
@@ -95,11 +89,7 @@ impl Stage for Resume {
                     held.into_iter().flatten().for_each(|message| self.on_client_message(message, out));
                 }
             }
-            (Kind::Request, Some(own)) => {
-                let id = self.ids.issue();
-                out.to_client.push(message.with_id(&id));
-                self.questions.insert(id, own);
-            }
+            (Kind::Request, Some(own)) => out.to_client.push(self.questions.ask((), own, &message)),
             (Kind::Notification, _) if message.method() == mcp::LISTEN_ACKNOWLEDGED => {
                 let stream = stream_of(&message);
                 if self
@@ -111,15 +101,7 @@ impl Stage for Resume {
                     out.to_client.push(message);
                 }
             }
-            _ => {
-                let own = mcp::cancelled_id(&message);
-                let withdrawn =
-                    own.and_then(|own| self.questions.extract_if(|_, asked| *asked == own).next());
-                out.to_client.push(withdrawn.map_or_else(
-                    || message.clone(),
-                    |(id, _)| message.with(&["requestId"], &id.to_string()),
-                ));
-            }
+            _ => out.to_client.push(self.questions.withdraw((), &message).unwrap_or(message)),
         }
     }
 }

@@ -16,11 +16,11 @@ use super::{Client, Input};
 use crate::clock::Now;
 use crate::config::Plan;
 use crate::identity::Identity;
+use crate::protocol::{Refusal, failure};
 use crate::queue::{Receiver, Sender};
 use crate::registry::{Dismissal, Registration, Upstream};
-use crate::router::failure;
 use crate::services::Services;
-use crate::upstream::{self, Command, Event, Link, Refusal, managed};
+use crate::upstream::{self, Command, Event, Link, managed};
 use crate::view::results::Results;
 
 /// After the client's end of input: how long a server that owes answers may be silent, and how long one

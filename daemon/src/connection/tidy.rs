@@ -3,8 +3,8 @@
 
 use weir_proto::{Id, Kind, Message, Origin, json, mcp};
 
+use crate::protocol::Refusal;
 use crate::stage::{Output, Stage};
-use crate::upstream::Refusal;
 
 /// Takes a client's batches apart, and puts their replies together again.
 #[derive(Default)]

@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use weir_proto::mcp::{self, Era, code, meta};
 use weir_proto::{Id, Kind, Message};
 
+use crate::protocol::{on_stream, stream_of};
 use crate::queue::{Sender, Weighed};
-use crate::router::{on_stream, stream_of};
 
 /// What is kept for a session that has no stream open. The oldest notifications go first.
 const MAX_BACKLOG_BYTES: usize = 1 << 20;

@@ -8,21 +8,18 @@ use tokio::sync::watch;
 use weir_proto::Kind;
 use weir_proto::frame::Exit;
 
-use super::{Command, Event, Link, Port, Refusal};
+use super::last_words::LastWords;
+use super::{Command, Event, Link, Port};
 use crate::catalog::ServerShelf;
 use crate::config::{ServerPlan, Share};
 use crate::identity::{Digest, Identity};
-use crate::launch::Launch;
 use crate::log::Direction;
-use crate::mask::Masker;
+use crate::protocol::{Refusal, failure};
 use crate::queue::{Receiver, Sender};
-use crate::router::failure;
+use crate::router::Router;
 use crate::router::pool::{Action, InstanceId, InstanceReport, Policy, Pool, SeatId};
 use crate::services::Services;
 
-/// How much of a server's stderr goes into the error for a call that its death cost.
-const TAIL_BYTES: usize = 2048;
-const TAIL_LINES: usize = 10;
 /// A client of a shared server that is this far behind misses notifications.
 const LAGGING_BYTES: usize = 16 << 20;
 /// A client or a server that is this far behind is given up on.
@@ -239,7 +236,7 @@ impl Managed {
             () = self.all_stopped() => super::start(launch, &self.services.remotes, port),
             () = port.commands.abandoned() => drop(port),
         }
-        let (mut last_words, mut exit) = (Vec::new(), None);
+        let (mut last_words, mut exit) = (LastWords::default(), None);
         while let Some(event) = events.recv().await {
             match event {
                 Event::Closed(status) => {
@@ -247,8 +244,8 @@ impl Managed {
                     exit = Some(status);
                     break;
                 }
-                Event::Stderr(ref bytes) => keep_tail(&mut last_words, bytes),
-                Event::Error(ref text) => keep_tail(&mut last_words, format!("{text}\n").as_bytes()),
+                Event::Stderr(ref bytes) => last_words.add(bytes),
+                Event::Error(ref text) => last_words.add(format!("{text}\n").as_bytes()),
                 _ => {}
             }
             let sole_client = self.with(|state| self.on_event(state, id, event));
@@ -256,7 +253,7 @@ impl Managed {
                 client.room().await;
             }
         }
-        let how = obituary(launch, exit.unwrap_or(Exit::Code(1)), &last_words);
+        let how = last_words.obituary(launch, exit.unwrap_or(Exit::Code(1)));
         self.with(|state| {
             if state.instances.remove(&id).is_none() {
                 return self.stopping.send_modify(|count| *count -= 1);
@@ -325,22 +322,5 @@ async fn keep_time(pool: Weak<Managed>, mut alarm: watch::Receiver<Option<Instan
                 pool.with(|state| state.machine.on_timer());
             },
         }
-    }
-}
-
-fn keep_tail(tail: &mut Vec<u8>, bytes: &[u8]) {
-    tail.extend_from_slice(&bytes[bytes.len().saturating_sub(2 * TAIL_BYTES)..]);
-    tail.drain(..tail.len().saturating_sub(2 * TAIL_BYTES));
-}
-
-/// Completes the sentence "The server ...".
-fn obituary(launch: &Launch, exit: Exit, last_words: &[u8]) -> String {
-    // Twice as much is masked as is shown, so that a secret cut at the start of what was kept is not shown.
-    let masked = Masker::for_launches([launch]).text(&String::from_utf8_lossy(last_words)).into_owned();
-    let cut = if last_words.len() > TAIL_BYTES { masked.len() / 2 } else { 0 };
-    let lines: Vec<&str> = masked[masked.ceil_char_boundary(cut)..].trim().lines().collect();
-    match lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n") {
-        tail if tail.is_empty() => format!("ended with {exit}."),
-        tail => format!("ended with {exit}. Its last output:\n{tail}"),
     }
 }

@@ -2,6 +2,7 @@
 //! so the rest of Weir cannot tell them apart.
 
 pub mod http;
+mod last_words;
 pub mod managed;
 pub mod stdio;
 pub mod warm_up;
@@ -9,8 +10,8 @@ pub mod warm_up;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use weir_proto::Message;
 use weir_proto::frame::Exit;
-use weir_proto::{Message, mcp};
 
 use self::http::Remotes;
 use crate::launch::{Launch, Target};
@@ -67,45 +68,6 @@ pub fn start(launch: &Arc<Launch>, remotes: &Remotes, port: Port) {
         Target::Command { program, args } => {
             let launch = launch.clone();
             tokio::spawn(async move { stdio::serve(&program, &args, &launch.context, port).await });
-        }
-    }
-}
-
-/// Who must be told, and what, in place of a message that cannot be passed on.
-pub enum Refusal {
-    /// It was a request, so its sender gets this error.
-    ToSender(Message),
-    /// It was a reply, so its receiver gets this error instead.
-    ToReceiver(Message),
-    /// Nobody waits for it.
-    Silence,
-}
-
-impl Refusal {
-    pub fn oversize(skeleton: &Message) -> Self {
-        Self::of(
-            skeleton,
-            mcp::code::INVALID_REQUEST,
-            "is larger than 128 MiB, the most that Weir passes. Ask for less at a time",
-        )
-    }
-
-    pub fn broken(line: &Message) -> Self {
-        Self::of(&line.skeleton(), mcp::code::PARSE_ERROR, "is not valid JSON. `weir logs` shows it")
-    }
-
-    fn of(skeleton: &Message, code: i32, fault: &str) -> Self {
-        match (skeleton.request_id(), skeleton.reply_id()) {
-            (Some(id), _) => Self::ToSender(Message::error(
-                &id,
-                code,
-                &format!("This request was not delivered: it {fault}."),
-            )),
-            (_, Some(id)) => {
-                let reason = format!("The request was served, but its answer {fault}.");
-                Self::ToReceiver(Message::error(&id, mcp::code::INTERNAL_ERROR, &reason))
-            }
-            _ => Self::Silence,
         }
     }
 }

@@ -10,9 +10,8 @@ use std::time::{Duration, Instant};
 use weir_proto::{Id, Message, Origin, mcp};
 
 use super::{Command, Event, Link, Port};
-use crate::catalog::{Introduction, ListKind};
 use crate::log::Direction;
-use crate::router::OwnIds;
+use crate::protocol::{Introduction, ListKind, OwnIds};
 
 /// Nothing says when a server has applied the roots, so it is given this long.
 const APPLYING: Duration = Duration::from_millis(100);

@@ -161,10 +161,7 @@ fn check(tool: &Tool, checked: Checked) -> Verdict<'_> {
         Checked::Misfit(faults) => {
             let (faults, place) =
                 (faults.join("; "), if tool.form == Form::Stub { " inside \"args\"" } else { "" });
-            let guide = match tool.mode {
-                Mode::StubOnly => tool.signature(),
-                _ => tool.shown_definition(),
-            };
+            let guide = if tool.mode.reveals_schemas() { tool.shown_definition() } else { tool.signature() };
             Verdict::LookUp(
                 Some(tool),
                 Said::error(format!(

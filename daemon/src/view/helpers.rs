@@ -6,7 +6,6 @@ use weir_proto::json;
 
 use super::toolset::{Form, ServerView, Tool, Toolset};
 use super::{Said, arguments, stub};
-use crate::config::Mode;
 
 const DEFAULT_MATCHES: usize = 5;
 const MAX_MATCHES: usize = 100;
@@ -40,8 +39,8 @@ impl Helper {
 
     pub fn serves(self, server: &ServerView) -> bool {
         match self {
-            Self::Describe => server.offer.mode == Mode::Lazy,
-            Self::Find | Self::CallReadOnly | Self::Call => server.offer.mode == Mode::Search,
+            Self::Describe => server.offer.mode.explains_stubs(),
+            Self::Find | Self::CallReadOnly | Self::Call => server.offer.mode.form() == Form::Unlisted,
             Self::ReadResult => server.shortens,
         }
     }
@@ -91,7 +90,7 @@ fn names(toolset: &Toolset) -> String {
             toolset
                 .servers
                 .iter()
-                .filter(|server| server.offer.mode == Mode::Search)
+                .filter(|server| server.offer.mode.form() == Form::Unlisted)
                 .map(|server| &*server.name)
                 .collect(),
         )

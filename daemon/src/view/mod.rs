@@ -7,6 +7,7 @@
 pub mod arguments;
 mod calls;
 mod helpers;
+mod mode;
 pub mod results;
 pub mod search;
 pub mod signature;
@@ -23,11 +24,10 @@ use weir_proto::{Id, Kind, Message, json};
 use self::results::Results;
 pub use self::stub::one_line;
 pub use self::toolset::{ServerView, Toolset};
-use crate::catalog::{Introduction, ListKind, Pages, Paging};
 use crate::config::{Mode, Plan};
 use crate::ledger::Fact;
+use crate::protocol::{Introduction, ListKind, OwnIds, Pages, Paging, failure};
 use crate::router::merge::{ABSENT_KEY, ORIGINS_KEY};
-use crate::router::{OwnIds, failure};
 use crate::stage::{Output, Stage};
 
 /// A list whose server calls it stale at once is still good for a burst of look-ups.

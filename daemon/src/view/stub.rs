@@ -25,7 +25,7 @@ const DANGLING: [&str; 20] = [
 pub fn of(definition: &str, mode: Mode) -> Object<'_> {
     let required = json::get(definition, &["inputSchema", "required"])
         .and_then(|names| serde_json::from_str::<Vec<String>>(names).ok());
-    let required = required.filter(|names| mode == Mode::Lazy && !names.is_empty());
+    let required = required.filter(|names| mode.explains_stubs() && !names.is_empty());
     let names = required.map(|names| format!(" ({})", names.join(","))).unwrap_or_default();
     let room = DESCRIPTION_BYTES.saturating_sub(names.len()).clamp(*LINE_BYTES.start(), *LINE_BYTES.end());
     let line = one_line(&json::get_str(definition, &["description"]).unwrap_or_default(), room) + &names;

@@ -9,10 +9,10 @@ use super::arguments::Schema;
 use super::helpers::Helper;
 use super::search::{Document, Index};
 use super::{signature, stub};
-use crate::catalog::ListKind;
 use crate::config::{Mode, Offer};
 use crate::identity::{Digest, digest};
 use crate::ledger::{Fact, counted_part};
+use crate::protocol::ListKind;
 use crate::router::merge::{ABSENT_KEY, ORIGINS_KEY};
 
 #[derive(Clone, Debug)]
@@ -121,11 +121,10 @@ impl Toolset {
                     .iter()
                     .any(Option::is_some)
             });
-            let form = match offer.mode {
+            let form = match offer.mode.form() {
                 _ if (has_interface && *shows_interfaces) || offer.pins(&real) => Form::Whole,
-                Mode::Lazy | Mode::StubOnly if stub::is_worthwhile(definition, offer.mode) => Form::Stub,
-                Mode::Search => Form::Unlisted,
-                _ => Form::Whole,
+                Form::Stub if !stub::is_worthwhile(definition, offer.mode) => Form::Whole,
+                form => form,
             };
             let (mode, shortens, definition) = (offer.mode, *shortens && !has_interface, definition.into());
             tools.push(Tool {
@@ -238,11 +237,14 @@ impl Toolset {
 
     /// A few small tools cost less in full than as stubs with a helper. Says whether lazy stubs remain.
     fn keep_stubs_if_they_pay(&mut self, helper: &str) -> bool {
-        let mut stubs: Vec<&mut Tool> =
-            self.tools.iter_mut().filter(|tool| tool.form == Form::Stub && tool.mode == Mode::Lazy).collect();
+        let mut stubs: Vec<&mut Tool> = self
+            .tools
+            .iter_mut()
+            .filter(|tool| tool.form == Form::Stub && tool.mode.explains_stubs())
+            .collect();
         let mut saved = 0;
         let pays = stubs.iter().any(|tool| {
-            saved += stub::saving(&tool.definition, Mode::Lazy);
+            saved += stub::saving(&tool.definition, tool.mode);
             saved > counted_part(helper).len()
         });
         if !pays {

@@ -15,8 +15,7 @@ use weir_proto::{Id, Kind, Message, json};
 use self::to_legacy::ToLegacy;
 use self::to_modern::ToModern;
 use self::watch::Watch;
-use super::{OwnIds, failure, reason_of};
-use crate::catalog::Introduction;
+use crate::protocol::{Introduction, OwnIds, failure, reason_of};
 
 /// Some older servers ignore a probe. Clients wait 3 s for theirs, so ours must end before that.
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);

@@ -8,8 +8,7 @@ use weir_proto::mcp::{self, meta};
 use weir_proto::{Id, Kind, Message, json};
 
 use super::{Crossing, Description, without_meta};
-use crate::catalog::ListKind;
-use crate::router::{LOG_LEVELS, OwnIds, failure, severity};
+use crate::protocol::{LOG_LEVELS, ListKind, OwnIds, failure, severity};
 
 /// The requests whose result may ask for input.
 const CARRIERS: [&str; 3] = [mcp::TOOLS_CALL, mcp::PROMPTS_GET, mcp::RESOURCES_READ];

@@ -7,8 +7,7 @@ use weir_proto::mcp::{self, meta};
 use weir_proto::{Id, Kind, Message, json};
 
 use super::Crossing;
-use crate::catalog::Introduction;
-use crate::router::{OwnIds, failure, reason_of, severity};
+use crate::protocol::{Introduction, OwnIds, failure, reason_of, severity};
 
 /// A server that still wants input after this many retries is taken to be stuck.
 const MAX_ROUNDS: u32 = 64;
@@ -184,7 +183,7 @@ fn for_session(reply: &Message, method: &str, structured: Option<&str>) -> Messa
             reply.with_body(&result)
         }
         _ if method == mcp::TOOLS_LIST && reply.kind() == Kind::Result => {
-            let tools = crate::catalog::ListKind::Tools.items(reply.body()).into_iter().map(|tool| {
+            let tools = crate::protocol::ListKind::Tools.items(reply.body()).into_iter().map(|tool| {
                 let is_object = |schema| json::get(schema, &["type"]) == Some("\"object\"");
                 if json::get(tool, &["outputSchema"]).is_none_or(is_object) {
                     tool.to_owned()

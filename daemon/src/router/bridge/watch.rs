@@ -6,8 +6,7 @@ use weir_proto::mcp::{self, meta};
 use weir_proto::{Id, Kind, Message, json};
 
 use super::{Crossing, without_meta};
-use crate::catalog::{Introduction, ListKind};
-use crate::router::{OwnIds, stream_of};
+use crate::protocol::{Introduction, ListKind, OwnIds, stream_of};
 
 pub struct Watch {
     client: Introduction,

@@ -5,7 +5,7 @@ use weir_proto::{Id, Kind, Message, json};
 
 use super::directory::Origin;
 use super::{Merge, Pending};
-use crate::catalog::ListKind;
+use crate::protocol::ListKind;
 use crate::router::TASK_RESULT_BYTES;
 
 /// The most tasks whose member is remembered.
@@ -117,7 +117,7 @@ impl Merge {
         if request.get_str(subject.path()).is_some_and(|name| name != origin.real) {
             sent = sent.with(subject.path(), &json::encode(&origin.real));
         }
-        let (member, now) = (origin.member, self.now);
+        let (member, now) = (origin.member, self.turn.now);
         let about_resource = matches!(subject, Subject::Resource(_)).then(|| (request.clone(), origins));
         self.pending.insert(fresh, Pending::Call(Call { id, origin, about_resource }));
         self.cross(member, |bridge, out| {

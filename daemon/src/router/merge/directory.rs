@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use weir_proto::json;
 
-use crate::catalog::ListKind;
+use crate::protocol::ListKind;
 
 /// Where a name leads.
 #[derive(Clone, Debug, PartialEq)]

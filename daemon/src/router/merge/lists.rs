@@ -9,8 +9,7 @@ use weir_proto::{Id, Kind, Message};
 
 use super::directory::Contribution;
 use super::{Action, Merge, Pending};
-use crate::catalog::ListKind;
-use crate::router::{failure, reason_of};
+use crate::protocol::{ListKind, failure, reason_of};
 
 /// In a tool list, for the view above, which removes them: each tool's member and real name, and a
 /// sentence on each server whose tools are missing.
@@ -79,7 +78,7 @@ impl Merge {
     }
 
     fn list_deadline(&self) -> Option<Instant> {
-        (self.members.len() > 1).then(|| self.now + LIST_PATIENCE)
+        (self.members.len() > 1).then(|| self.turn.now + LIST_PATIENCE)
     }
 
     /// Asks a member that has just become ready for the lists that the client wants or already has.
@@ -109,7 +108,7 @@ impl Merge {
         let gathering = self.gatherings.get_mut(&kind);
         if reply.kind() == Kind::Error {
             if reply.get(&["code"]) != Some("-32601") {
-                self.actions.push(Action::Failed(
+                self.turn.actions.push(Action::Failed(
                     member,
                     format!("{} failed: {}", kind.names().method, reason_of(reply)),
                 ));
@@ -128,7 +127,7 @@ impl Merge {
     }
 
     pub(super) fn complete_gathering(&mut self, kind: ListKind) {
-        let (now, awaits_members) = (self.now, self.awaits_members());
+        let (now, awaits_members) = (self.turn.now, self.awaits_members());
         let Some(gathering) = self.gatherings.get_mut(&kind) else { return };
         if gathering.deadline.take_if(|due| *due <= now).is_some() {
             gathering.awaited.clear();

@@ -19,10 +19,10 @@ use self::calls::Call;
 use self::directory::Directory;
 use self::lists::Gathering;
 pub use self::lists::{ABSENT_KEY, ORIGINS_KEY};
-use super::OwnIds;
 use super::bridge::{Bridge, Crossing};
-use crate::catalog::{Introduction, ListKind};
+use super::{Router, Turn};
 use crate::config::{Offer, Plan};
+use crate::protocol::{Introduction, ListKind, OwnIds, Questions};
 
 #[derive(Debug)]
 pub enum Action {
@@ -50,8 +50,7 @@ pub struct Merge {
     has_gone_on: bool,
     /// The requests at members, by the id that the member has.
     pending: HashMap<Id, Pending>,
-    /// The members' requests at the client, by the id that the client has.
-    questions: HashMap<Id, (usize, Id)>,
+    questions: Questions<usize>,
     gatherings: BTreeMap<ListKind, Gathering>,
     directory: Directory,
     /// The client's open `subscriptions/listen` requests.
@@ -60,8 +59,7 @@ pub struct Merge {
     opening_streams: Vec<(Message, usize)>,
     /// The client's last `logging/setLevel`, for members that open later.
     level: Option<Message>,
-    now: Instant,
-    actions: Vec<Action>,
+    turn: Turn<Action>,
 }
 
 struct Member {
@@ -103,34 +101,22 @@ impl Merge {
             unspoken: None,
             has_gone_on: false,
             pending: HashMap::new(),
-            questions: HashMap::new(),
+            questions: Questions::default(),
             gatherings: BTreeMap::new(),
             directory: Directory::default(),
             streams: Vec::new(),
             opening_streams: Vec::new(),
             level: None,
-            now,
-            actions: Vec::new(),
+            turn: Turn::at(now),
         }
-    }
-
-    /// Sets the time of the inputs that follow.
-    pub fn at(&mut self, now: Instant) -> &mut Self {
-        self.now = now;
-        self
-    }
-
-    /// What the inputs so far call for, in order.
-    pub fn take_actions(&mut self) -> Vec<Action> {
-        std::mem::take(&mut self.actions)
     }
 
     pub fn on_client_message(&mut self, message: Message) {
         match (message.kind(), message.id()) {
             (Kind::Request, Some(id)) => self.on_request(id, message),
-            (Kind::Result | Kind::Error, Some(id)) => {
-                if let Some((member, own)) = self.questions.remove(&id) {
-                    self.send(member, message.with_id(&own));
+            (Kind::Result | Kind::Error, _) => {
+                if let Some((member, answer)) = self.questions.answer(&message) {
+                    self.send(member, answer);
                 }
             }
             (Kind::Notification, _) => match &*message.method() {
@@ -172,20 +158,15 @@ impl Merge {
                 Some(Pending::Upkeep) | None => {}
             },
             (Kind::Request, Some(own)) => {
-                let id = self.ids.issue();
-                self.speak(message.with_id(&id));
-                self.questions.insert(id, (member, own));
+                let question = self.questions.ask(member, own, &message);
+                self.speak(question);
             }
-            (Kind::Notification, _) => match mcp::cancelled_id(&message) {
-                Some(own) => {
-                    let withdrawn =
-                        self.questions.extract_if(|_, asked| *asked == (member, own.clone())).next();
-                    withdrawn
-                        .into_iter()
-                        .for_each(|(id, _)| self.speak(message.with(&["requestId"], &id.to_string())));
+            (Kind::Notification, _) if message.method() == mcp::CANCELLED => {
+                if let Some(withdrawal) = self.questions.withdraw(member, &message) {
+                    self.speak(withdrawal);
                 }
-                None => self.notify(member, message),
-            },
+            }
+            (Kind::Notification, _) => self.notify(member, message),
             _ => {}
         }
     }
@@ -202,7 +183,7 @@ impl Merge {
     }
 
     pub fn on_timer(&mut self) {
-        let now = self.now;
+        let now = self.turn.now;
         self.patience.take_if(|due| *due <= now);
         (0..self.members.len())
             .for_each(|member| self.cross(member, |bridge, out| bridge.on_timer(now, out)));
@@ -224,7 +205,7 @@ impl Merge {
         let is_settled = !bridge.is_opening();
         let has_settled = is_settled && !self.members[member].is_settled;
         self.members[member].is_settled = is_settled;
-        self.actions.extend(out.to_server.into_iter().map(|message| Action::ToServer(member, message)));
+        self.turn.actions.extend(out.to_server.into_iter().map(|message| Action::ToServer(member, message)));
         out.to_client.into_iter().for_each(|message| self.on_member_message(member, message));
         if has_settled {
             self.on_settled(member);
@@ -248,7 +229,7 @@ impl Merge {
     }
 
     fn tell(&mut self, message: Message) {
-        self.actions.push(Action::ToClient(message));
+        self.turn.actions.push(Action::ToClient(message));
     }
 
     fn answer(&mut self, id: &Id, result: &str) {
@@ -272,6 +253,14 @@ impl Merge {
         if self.has_gone_on && self.greeters.is_empty() {
             self.unspoken.take().into_iter().flatten().for_each(|message| self.tell(message));
         }
+    }
+}
+
+impl Router for Merge {
+    type Action = Action;
+
+    fn turn(&mut self) -> &mut Turn<Action> {
+        &mut self.turn
     }
 }
 

@@ -7,9 +7,8 @@ use weir_proto::mcp::{self, Era, meta};
 use weir_proto::{Id, Message};
 
 use super::{Action, Member, Merge, Pending};
-use crate::catalog::{Introduction, announcing_changes};
+use crate::protocol::{Introduction, announcing_changes, failure};
 use crate::router::bridge::{Bridge, Description};
-use crate::router::failure;
 
 /// How long the other members are waited for after each one that becomes ready. Those that come later
 /// are announced as a change of the lists, and are in the cache the next time.
@@ -48,7 +47,7 @@ impl Merge {
         }
         if is_opening {
             let latest =
-                (method == mcp::DISCOVER && self.members.len() > 1).then(|| self.now + PROBE_PATIENCE);
+                (method == mcp::DISCOVER && self.members.len() > 1).then(|| self.turn.now + PROBE_PATIENCE);
             self.greeters.push((id.clone(), latest));
             self.retry_failed();
             self.answer_greeters();
@@ -93,29 +92,31 @@ impl Merge {
             .iter()
             .for_each(|id| self.tell(failure(id, "The client has opened again in another era.")));
         (self.unspoken, self.has_gone_on) = (awaits_session.then(Vec::new), false);
-        self.patience = Some(self.now + FIRST_PATIENCE);
+        self.patience = Some(self.turn.now + FIRST_PATIENCE);
         for (index, member) in self.members.iter_mut().enumerate() {
             let mut out = crate::router::bridge::Crossing::default();
             (member.bridge, member.is_settled) =
-                (Some(Bridge::open(client.clone(), self.now, &mut out)), false);
+                (Some(Bridge::open(client.clone(), self.turn.now, &mut out)), false);
             member.lists.clear();
-            self.actions.extend(out.to_server.into_iter().map(|message| Action::ToServer(index, message)));
+            self.turn
+                .actions
+                .extend(out.to_server.into_iter().map(|message| Action::ToServer(index, message)));
         }
         self.client = Some(client);
     }
 
     pub(super) fn retry_failed(&mut self) {
-        let now = self.now;
+        let now = self.turn.now;
         (0..self.members.len()).for_each(|member| self.cross(member, |bridge, out| bridge.retry(now, out)));
     }
 
     pub(super) fn on_settled(&mut self, member: usize) {
         if let Some(reason) = self.members[member].failure() {
-            self.actions.push(Action::Failed(member, reason.to_owned()));
+            self.turn.actions.push(Action::Failed(member, reason.to_owned()));
         } else {
             // Codex carries on while it waits, but would never hear of a latecomer.
             if !self.client.as_ref().is_some_and(Introduction::is_codex) {
-                self.patience = self.patience.map(|_| self.now + PATIENCE);
+                self.patience = self.patience.map(|_| self.turn.now + PATIENCE);
             }
             if let Some(level) = self.level.clone().filter(|_| self.members[member].can(&["logging"])) {
                 self.request(member, Pending::Upkeep, mcp::SET_LEVEL, level.body());
@@ -138,7 +139,7 @@ impl Merge {
     }
 
     pub(super) fn answer_greeters(&mut self) {
-        let (now, awaits) = (self.now, self.awaits_members());
+        let (now, awaits) = (self.turn.now, self.awaits_members());
         let due: Vec<_> = self
             .greeters
             .extract_if(.., |(_, latest)| !awaits || latest.is_some_and(|latest| latest <= now))

@@ -7,8 +7,7 @@ use weir_proto::{Id, Message, json};
 
 use super::directory::Origin;
 use super::{Merge, Pending};
-use crate::catalog::ListKind;
-use crate::router::{acknowledgement, covers, on_stream, uri_params, watched_resources};
+use crate::protocol::{ListKind, acknowledgement, covers, on_stream, uri_params, watched_resources};
 
 impl Merge {
     /// Opens a stream. It is acknowledged once the members watch its resources, so that no update that

@@ -12,6 +12,7 @@ use weir_proto::{Id, Kind, Message, Origin};
 use super::{Action, Merge};
 use crate::config::Plan;
 use crate::launch::Context;
+use crate::router::Router;
 
 const MEMBERS: usize = 3;
 

@@ -4,8 +4,8 @@ use weir_proto::mcp::{self, meta};
 use weir_proto::{Id, Kind, Message, json};
 
 use super::{Call, InstanceId, Pending, Phase, Pool, SeatId};
-use crate::catalog::{ListKind, Shelf};
-use crate::router::failure;
+use crate::catalog::Shelf;
+use crate::protocol::{ListKind, failure};
 
 /// The most that waits for an instance to be ready.
 pub(super) const MAX_QUEUED_BYTES: usize = 2 * weir_proto::MAX_MESSAGE_BYTES;
@@ -29,7 +29,7 @@ impl<S: Shelf> Pool<S> {
                 "The server has too many unanswered requests, so this one was not sent. Wait for some.";
             return self.tell(seat, failure(&id, reason));
         }
-        let (fresh, now) = (self.fresh_id(), self.now);
+        let (fresh, now) = (self.fresh_id(), self.turn.now);
         let mut call = Call { seat, id, token: None, wants_logs: false, subscribes };
         let mut request = request.with_id(&Id::Number(fresh));
         // With one client tokens cannot collide, and progress may go on after the reply, as a task's does.
@@ -47,7 +47,7 @@ impl<S: Shelf> Pool<S> {
     }
 
     pub(super) fn finish_call(&mut self, instance: InstanceId, call: Call, reply: &Message) {
-        (self.deaths, self.instance(instance).last_used) = (0, self.now);
+        (self.deaths, self.instance(instance).last_used) = (0, self.turn.now);
         if let Some((uri, seat)) =
             call.subscribes.filter(|_| reply.kind() == Kind::Result).zip(self.seats.get_mut(&call.seat))
         {

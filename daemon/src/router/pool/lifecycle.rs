@@ -8,7 +8,7 @@ use weir_proto::mcp::Era;
 
 use super::{Action, Greeting, Instance, InstanceId, Pending, Phase, Pool, Roots, SeatId};
 use crate::catalog::Shelf;
-use crate::router::failure;
+use crate::protocol::failure;
 use crate::upstream::Event;
 
 /// The wait before a start, after two deaths in a row. It doubles with each further one.
@@ -68,7 +68,7 @@ impl<S: Shelf> Pool<S> {
             .deaths
             .checked_sub(2)
             .map_or(Duration::ZERO, |doublings| FIRST_BACK_OFF * (1 << doublings.min(16)));
-        let start = self.last_death.map_or(self.now, |death| death + wait.min(LONGEST_BACK_OFF));
+        let start = self.last_death.map_or(self.turn.now, |death| death + wait.min(LONGEST_BACK_OFF));
         let id = self.fresh_id();
         let instance = Instance {
             greeting,
@@ -89,17 +89,17 @@ impl<S: Shelf> Pool<S> {
             abandoned_by: BTreeSet::new(),
             level: None,
             retired: None,
-            last_used: self.now,
+            last_used: self.turn.now,
         };
         self.instances.insert(id, instance);
-        if start <= self.now {
+        if start <= self.turn.now {
             self.start(id);
         }
         id
     }
 
     pub(super) fn start(&mut self, instance: InstanceId) {
-        self.actions.push(Action::Start(instance));
+        self.turn.actions.push(Action::Start(instance));
         self.send_opening(instance);
     }
 
@@ -127,7 +127,7 @@ impl<S: Shelf> Pool<S> {
         for (greeter, _) in instance.greeters.clone() {
             self.seats.entry(greeter).and_modify(|seat| seat.probe_failed |= was_probed);
         }
-        (self.deaths, self.last_death) = (self.deaths.saturating_add(1), Some(self.now));
+        (self.deaths, self.last_death) = (self.deaths.saturating_add(1), Some(self.turn.now));
         self.discard(id, how);
     }
 
@@ -140,14 +140,14 @@ impl<S: Shelf> Pool<S> {
         self.instances.insert(successor, instance);
         self.seats_of(id).into_iter().for_each(|seat| self.seat(seat).instance = Some(successor));
         self.withdraw_questions(id);
-        self.actions.push(Action::Stop(id));
+        self.turn.actions.push(Action::Stop(id));
         self.start(successor);
     }
 
     /// Stops an instance and answers everything that waits for it.
     pub(super) fn discard(&mut self, id: InstanceId, how: &str) {
         let Some(instance) = self.instances.remove(&id) else { return };
-        self.actions.push(Action::Stop(id));
+        self.turn.actions.push(Action::Stop(id));
         self.seats_of(id).into_iter().for_each(|seat| self.seat(seat).instance = None);
         self.withdraw_questions(id);
         let name = &self.policy.name;
@@ -212,7 +212,7 @@ impl<S: Shelf> Pool<S> {
     /// Replaces every instance, for a server whose code has changed.
     pub fn restart(&mut self) {
         for instance in self.instances.keys().copied().collect::<Vec<_>>() {
-            self.retire(instance, self.now + self.policy.drain);
+            self.retire(instance, self.turn.now + self.policy.drain);
         }
         self.stop_unused();
         self.deaths = 0;
@@ -248,7 +248,7 @@ impl<S: Shelf> Pool<S> {
 
     pub fn on_timer(&mut self) {
         self.give_up_on_roots();
-        let now = self.now;
+        let now = self.turn.now;
         for id in self.instances.keys().copied().collect::<Vec<_>>() {
             let Some(instance) = self.instances.get(&id) else { continue };
             match instance.phase {
@@ -279,7 +279,7 @@ impl<S: Shelf> Pool<S> {
             || is_asking
             || self.unshared.is_some()
         {
-            self.instance(id).last_used = self.now;
+            self.instance(id).last_used = self.turn.now;
             return;
         }
         if let Some(seat) = self.witness(id) {

@@ -5,8 +5,8 @@ use weir_proto::mcp::Era;
 use weir_proto::{Id, Kind, Message, json};
 
 use super::{Fetch, InstanceId, Pending, Phase, Pool, SeatId};
-use crate::catalog::{Answer, Introduction, ListKind, Pages, Paging, Part, Shelf};
-use crate::router::{failure, on_stream};
+use crate::catalog::{Answer, Part, Shelf};
+use crate::protocol::{Introduction, ListKind, Pages, Paging, failure, on_stream};
 
 /// A server that announces a change whenever it is listed is followed only this far between calls.
 const MAX_ANNOUNCEMENTS: u32 = 16;

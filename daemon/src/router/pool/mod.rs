@@ -18,9 +18,11 @@ use std::time::{Duration, Instant};
 
 use weir_proto::{Id, Kind, Message, mcp};
 
-use crate::catalog::{Answer, Introduction, ListKind, Pages, Profile, Shelf};
+use super::{Router, Turn};
+use crate::catalog::{Answer, Shelf};
 use crate::identity::Digest;
 use crate::log::Direction;
+use crate::protocol::{Introduction, ListKind, Pages, Profile};
 use crate::upstream::Event;
 
 pub type SeatId = u64;
@@ -61,8 +63,7 @@ pub struct Pool<S> {
     /// How many instances in a row have died without answering a call.
     deaths: u32,
     last_death: Option<Instant>,
-    now: Instant,
-    actions: Vec<Action>,
+    turn: Turn<Action>,
 }
 
 /// How a client opened. `introduction` is `None` for one that just started sending requests.
@@ -215,20 +216,8 @@ impl<S: Shelf> Pool<S> {
             last_id: 0,
             deaths: 0,
             last_death: None,
-            now,
-            actions: Vec::new(),
+            turn: Turn::at(now),
         }
-    }
-
-    /// Sets the time of the inputs that follow.
-    pub fn at(&mut self, now: Instant) -> &mut Self {
-        self.now = now;
-        self
-    }
-
-    /// What the inputs so far call for, in order.
-    pub fn take_actions(&mut self) -> Vec<Action> {
-        std::mem::take(&mut self.actions)
     }
 
     pub fn join(&mut self, on_demand: bool) -> SeatId {
@@ -369,7 +358,7 @@ impl<S: Shelf> Pool<S> {
 
     fn report_to(&mut self, seat: SeatId, event: Event) {
         if self.seats.contains_key(&seat) {
-            self.actions.push(Action::ToSeat(seat, event));
+            self.turn.actions.push(Action::ToSeat(seat, event));
         }
     }
 
@@ -383,7 +372,7 @@ impl<S: Shelf> Pool<S> {
     fn send(&mut self, instance: InstanceId, message: Message) {
         match self.instances.get_mut(&instance) {
             Some(Instance { phase: Phase::Ready, .. }) => {
-                self.actions.push(Action::ToServer(instance, message))
+                self.turn.actions.push(Action::ToServer(instance, message))
             }
             Some(starting)
                 if message.kind() == Kind::Request || starting.queued_bytes <= calls::MAX_QUEUED_BYTES =>
@@ -404,6 +393,14 @@ impl<S: Shelf> Pool<S> {
         target.pending.insert(id, why);
         self.aside(instance, Direction::ToServer, &request);
         self.send(instance, request);
+    }
+}
+
+impl<S> Router for Pool<S> {
+    type Action = Action;
+
+    fn turn(&mut self) -> &mut Turn<Action> {
+        &mut self.turn
     }
 }
 

@@ -4,8 +4,9 @@ use weir_proto::mcp::{self, Era};
 use weir_proto::{Id, Kind, Message, Origin, json};
 
 use super::{Action, Greeting, InstanceId, Pending, Phase, Pool, Roots, SeatId};
-use crate::catalog::{Answer, Introduction, Part, Profile, Shelf, announcing_changes};
+use crate::catalog::{Answer, Part, Shelf};
 use crate::log::Direction;
+use crate::protocol::{Introduction, Profile, announcing_changes};
 
 /// What a probe is told of a server that is known to open only with `initialize`.
 const NOT_STATELESS: &str = r#"{"code":-32601,"message":"Method not found"}"#;
@@ -152,7 +153,7 @@ impl<S: Shelf> Pool<S> {
 
     pub(super) fn send_opening(&mut self, instance: InstanceId) {
         let Some(era) = self.instances[&instance].greeting.era() else { return self.become_ready(instance) };
-        let (id, deadline) = (self.fresh_id(), self.now + self.policy.start_deadline);
+        let (id, deadline) = (self.fresh_id(), self.turn.now + self.policy.start_deadline);
         let target = self.instance(instance);
         let request = Message::request(&Id::Number(id), era.opening(), &target.greeting.params);
         target.phase = Phase::Opening(deadline);
@@ -162,7 +163,7 @@ impl<S: Shelf> Pool<S> {
 
     fn send_unqueued(&mut self, instance: InstanceId, message: Message) {
         self.aside(instance, Direction::ToServer, &message);
-        self.actions.push(Action::ToServer(instance, message));
+        self.turn.actions.push(Action::ToServer(instance, message));
     }
 
     pub(super) fn opened(&mut self, instance: InstanceId, reply: &Message) {
@@ -184,7 +185,7 @@ impl<S: Shelf> Pool<S> {
                 Some(Era::Modern) => self.become_ready(instance),
                 _ => self.discard(
                     instance,
-                    &format!("refused the handshake: {}", crate::router::reason_of(reply)),
+                    &format!("refused the handshake: {}", crate::protocol::reason_of(reply)),
                 ),
             };
         }
@@ -200,7 +201,7 @@ impl<S: Shelf> Pool<S> {
     }
 
     fn become_ready(&mut self, instance: InstanceId) {
-        let now = self.now;
+        let now = self.turn.now;
         let ready = self.instance(instance);
         (ready.phase, ready.last_used, ready.queued_bytes) = (Phase::Ready, now, 0);
         for message in std::mem::take(&mut ready.queue) {

@@ -9,7 +9,7 @@ use weir_proto::{Id, Kind, Message, mcp};
 use super::{InstanceId, Pending, Pool, Question, Roots, SeatId};
 use crate::catalog::Shelf;
 use crate::log::Direction;
-use crate::router::failure;
+use crate::protocol::failure;
 use crate::upstream::Event;
 
 /// How long a request waits for its client's roots before that client gets a process of its own.
@@ -65,7 +65,7 @@ impl<S: Shelf> Pool<S> {
 
     /// A reply does not wait for the handshake, which may itself be waiting for the reply.
     fn reply_to_server(&mut self, instance: InstanceId, reply: Message) {
-        self.actions.push(super::Action::ToServer(instance, reply));
+        self.turn.actions.push(super::Action::ToServer(instance, reply));
     }
 
     pub(super) fn stop_sharing(&mut self, reason: String) {
@@ -78,7 +78,7 @@ impl<S: Shelf> Pool<S> {
             .iter()
             .filter(|(_, instance)| !instance.is_private() && instance.retired.is_none());
         for instance in shared.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.retire(instance, self.now + NO_DEADLINE);
+            self.retire(instance, self.turn.now + NO_DEADLINE);
         }
         self.resume_seats(super::Seat::watches_resources);
         self.stop_unused();
@@ -143,7 +143,7 @@ impl<S: Shelf> Pool<S> {
     pub(super) fn ask_for_roots(&mut self, seat: SeatId) {
         if self.seats[&seat].roots == Roots::Unasked {
             let id = self.fresh_id();
-            let deadline = (!self.seats[&seat].held.is_empty()).then(|| self.now + ROOTS_PATIENCE);
+            let deadline = (!self.seats[&seat].held.is_empty()).then(|| self.turn.now + ROOTS_PATIENCE);
             self.seat(seat).roots = Roots::Asked { id, deadline };
             self.tell(seat, Message::request(&Id::Number(id), mcp::ROOTS_LIST, "{}"));
         }
@@ -152,7 +152,7 @@ impl<S: Shelf> Pool<S> {
     /// Keeps a request until it is known which instance its client may use. Says whether it did.
     pub(super) fn hold_for_roots(&mut self, seat: SeatId, request: &Message) -> bool {
         self.ask_for_roots(seat);
-        let due = self.now + ROOTS_PATIENCE;
+        let due = self.turn.now + ROOTS_PATIENCE;
         let seat = self.seat(seat);
         let Roots::Asked { deadline, .. } = &mut seat.roots else { return false };
         deadline.get_or_insert(due);
@@ -161,8 +161,7 @@ impl<S: Shelf> Pool<S> {
     }
 
     pub(super) fn give_up_on_roots(&mut self) {
-        let is_late =
-            |roots: &Roots| matches!(roots, Roots::Asked { deadline: Some(due), .. } if *due <= self.now);
+        let is_late = |roots: &Roots| matches!(roots, Roots::Asked { deadline: Some(due), .. } if *due <= self.turn.now);
         let late: Vec<SeatId> =
             self.seats.iter().filter(|(_, seat)| is_late(&seat.roots)).map(|(id, _)| *id).collect();
         late.into_iter().for_each(|seat| self.learn_roots(seat, Roots::Withheld(seat)));

@@ -7,10 +7,10 @@ use weir_proto::mcp::{self, Era};
 use weir_proto::{Id, Kind, Message, json};
 
 use super::{InstanceId, Pending, Pool, Seat, SeatId, Stream};
-use crate::catalog::{ListKind, Part, Shelf};
+use crate::catalog::{Part, Shelf};
 use crate::log::Direction;
-use crate::router::{
-    LOG_LEVELS, acknowledgement, on_stream, severity, stream_of, uri_params, watched_resources,
+use crate::protocol::{
+    LOG_LEVELS, ListKind, acknowledgement, on_stream, severity, stream_of, uri_params, watched_resources,
 };
 
 impl Seat {
@@ -228,7 +228,7 @@ impl<S: Shelf> Pool<S> {
                         .resources
                         .iter()
                         .chain(subscribing(*seat))
-                        .any(|watched| crate::router::covers(watched, &uri))
+                        .any(|watched| crate::protocol::covers(watched, &uri))
                 });
             }
             method if ListKind::changed_by(method).next().is_some() => {}

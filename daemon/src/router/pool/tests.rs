@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use weir_proto::{Id, Kind, Message, Origin, mcp};
 
 use super::{Action, InstanceId, Policy, Pool, SeatId};
-use crate::catalog::{Answer, Part, Profile, Shelf};
+use crate::catalog::{Answer, Part, Shelf};
+use crate::protocol::Profile;
+use crate::router::Router;
 use crate::upstream::Event;
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ use super::failure::Failure;
 use super::mirror::{self, Param};
 use super::pending::Call;
 use super::session::Session;
-use crate::router::{on_stream, stream_of};
+use crate::protocol::{on_stream, stream_of};
 
 /// How many reconnections in a row may bring nothing. The delay doubles with each.
 const MAX_ATTEMPTS: u32 = 5;

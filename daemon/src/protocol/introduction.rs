@@ -3,7 +3,7 @@
 use weir_proto::mcp::{self, Era, meta};
 use weir_proto::{Message, json};
 
-use super::meaning::canonical;
+use super::canonical;
 use crate::identity::{Digest, digest};
 
 /// A client's era, protocol version and capabilities. Clients with one profile get the same answers.

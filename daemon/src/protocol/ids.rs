@@ -1,0 +1,60 @@
+//! Request ids that cannot be taken for anybody else's.
+
+use std::collections::HashMap;
+
+use weir_proto::{Id, Message, mcp};
+
+/// Names the requests that one part of Weir sends beside a client's, so that the two cannot collide,
+/// not even when the client is another Weir.
+#[derive(Debug)]
+pub struct OwnIds {
+    prefix: String,
+    issued: u64,
+}
+
+impl Default for OwnIds {
+    fn default() -> Self {
+        Self { prefix: format!("\"weir-{}-", crate::random::hex(4)), issued: 0 }
+    }
+}
+
+impl OwnIds {
+    pub fn issue(&mut self) -> Id {
+        self.issued += 1;
+        Id::Json(format!("{}{}\"", self.prefix, self.issued).into())
+    }
+
+    pub fn owns(&self, id: &Id) -> bool {
+        matches!(id, Id::Json(text) if text.starts_with(&self.prefix))
+    }
+}
+
+/// Servers' requests that a client has yet to answer. The client sees each under a new id, because two
+/// servers, or two runs of one, use the same ones. `Asker` tells the servers apart.
+#[derive(Default)]
+pub struct Questions<Asker> {
+    ids: OwnIds,
+    open: HashMap<Id, (Asker, Id)>,
+}
+
+impl<Asker: PartialEq> Questions<Asker> {
+    /// A server's request as the client is to see it.
+    pub fn ask(&mut self, asker: Asker, own: Id, question: &Message) -> Message {
+        let id = self.ids.issue();
+        self.open.insert(id.clone(), (asker, own));
+        question.with_id(&id)
+    }
+
+    /// A client's reply as its server is to see it, unless nobody waits for it.
+    pub fn answer(&mut self, reply: &Message) -> Option<(Asker, Message)> {
+        let (asker, own) = self.open.remove(&reply.id()?)?;
+        Some((asker, reply.with_id(&own)))
+    }
+
+    /// A server's cancellation as the client is to see it, if it takes back an open question.
+    pub fn withdraw(&mut self, asker: Asker, cancellation: &Message) -> Option<Message> {
+        let asked = (asker, mcp::cancelled_id(cancellation)?);
+        let (id, _) = self.open.extract_if(|_, open| *open == asked).next()?;
+        Some(cancellation.with(&["requestId"], &id.to_string()))
+    }
+}

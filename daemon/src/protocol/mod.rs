@@ -1,0 +1,18 @@
+//! What MCP means by its messages, for every part of the daemon that takes part in a conversation. It knows
+//! none of those parts. The names and the envelope, which the shim needs too, are in `weir_proto`.
+
+mod canonical;
+mod errors;
+mod ids;
+mod introduction;
+mod lists;
+mod subscriptions;
+
+pub use self::canonical::canonical;
+pub use self::errors::{Refusal, failure, reason_of};
+pub use self::ids::{OwnIds, Questions};
+pub use self::introduction::{Introduction, Profile};
+pub use self::lists::{ListKind, Pages, Paging, announcing_changes};
+pub use self::subscriptions::{
+    LOG_LEVELS, acknowledgement, covers, on_stream, severity, stream_of, uri_params, watched_resources,
+};
