@@ -120,6 +120,10 @@ pub fn announcing_changes(capabilities: &str) -> String {
     })
 }
 
+pub fn is_read_only(tool: &str) -> bool {
+    json::get(tool, &["annotations", "readOnlyHint"]) == Some("true")
+}
+
 pub enum Paging {
     /// Ask again with this cursor, which is JSON text.
     More(String),

@@ -6,13 +6,15 @@ mod errors;
 mod ids;
 mod introduction;
 mod lists;
+mod meta;
 mod subscriptions;
 
 pub use self::canonical::canonical;
 pub use self::errors::{Refusal, failure, reason_of};
 pub use self::ids::{OwnIds, Questions};
 pub use self::introduction::{Introduction, Profile};
-pub use self::lists::{ListKind, Pages, Paging, announcing_changes};
+pub use self::lists::{ListKind, Pages, Paging, announcing_changes, is_read_only};
+pub use self::meta::without_meta;
 pub use self::subscriptions::{
     LOG_LEVELS, acknowledgement, covers, on_stream, severity, stream_of, uri_params, watched_resources,
 };

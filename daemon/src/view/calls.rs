@@ -10,6 +10,7 @@ use super::toolset::{Form, Tool, Toolset};
 use super::{Said, View};
 use crate::config::Mode;
 use crate::ledger::Fact;
+use crate::router::pool::READ_ONLY_KEY;
 use crate::stage::Output;
 
 /// What to do with a call.
@@ -54,6 +55,11 @@ impl View {
                 }
                 if let Some(arguments) = arguments {
                     call = call.with(&["arguments"], &arguments);
+                }
+                if toolset.helper(&name) == Some(Helper::CallReadOnly)
+                    && self.plan.is_managed(&self.plan.servers[tool.server])
+                {
+                    call = call.with(&["_meta", READ_ONLY_KEY], "true");
                 }
                 if tool.shortens {
                     self.running.entry(id).or_default().push_back((tool.server, tool.real.clone()));

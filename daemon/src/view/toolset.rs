@@ -68,7 +68,7 @@ impl Tool {
     }
 
     pub fn is_read_only(&self) -> bool {
-        json::get(&self.definition, &["annotations", "readOnlyHint"]) == Some("true")
+        crate::protocol::is_read_only(&self.definition)
     }
 
     /// All that a model would have been shown of it.

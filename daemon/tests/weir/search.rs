@@ -90,3 +90,36 @@ fn a_pinned_tool_is_listed_in_full() {
         assert_eq!(client.call_json("order", json!({"customer": "c"})), json!({"customer": "c"}));
     }
 }
+
+#[test]
+fn the_read_helper_goes_by_the_marks_of_the_process_that_would_run_the_call() {
+    let mark = |home: &Home, is_read_only: bool| {
+        let mut tools = ["peek", "look", "exit"].map(|name| tool(name, json!({"type": "object"})));
+        tools[0]["annotations"] = json!({"readOnlyHint": is_read_only});
+        tools[1]["annotations"] = json!({"readOnlyHint": true});
+        // The cache does not watch a file with this ending.
+        home.write("tools.out", json!(tools).to_string());
+    };
+    let spec = format!("a:stdio:{}:--tools:tools.out:--record:seen:--era:modern", server());
+    let wrap = ["--on-demand", server(), "--tools", "tools.out", "--record", "seen"];
+    for (args, has_crashed) in [(&wrap[..], false), (&wrap, true), (&["--server", &spec], false)] {
+        let home = Home::new();
+        let open = || home.session(&[&["--mode", "search"], args].concat());
+        mark(&home, true);
+        open().tools();
+        let mut client = open();
+        client.tools();
+        if has_crashed {
+            client.call("call_read_tool", json!({"name": "peek"}));
+            client.call_error("call_tool", json!({"name": "exit"}));
+        }
+        mark(&home, false);
+        let before = home.received("seen", "tools/call").len();
+        let [stale, sound] =
+            ["peek", "look"].map(|name| client.start_call("call_read_tool", json!({"name": name})));
+        assert!(client.reply(&stale).to_string().contains("marked read-only, so it was not called"));
+        assert_eq!(text(&client.reply(&sound)["result"]), "{}");
+        let calls = home.received("seen", "tools/call");
+        assert!(calls.len() == before + 1 && !json!(calls).to_string().contains("weir/"), "{calls:?}");
+    }
+}

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use weir_proto::mcp::{self, meta};
 use weir_proto::{Id, Kind, Message, json};
 
-use super::{Crossing, Description, without_meta};
-use crate::protocol::{LOG_LEVELS, ListKind, OwnIds, failure, severity};
+use super::{Crossing, Description};
+use crate::protocol::{LOG_LEVELS, ListKind, OwnIds, failure, severity, without_meta};
 
 /// The requests whose result may ask for input.
 const CARRIERS: [&str; 3] = [mcp::TOOLS_CALL, mcp::PROMPTS_GET, mcp::RESOURCES_READ];

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use weir_proto::mcp::{self, meta};
 use weir_proto::{Id, Kind, Message, json};
 
-use super::{Crossing, without_meta};
-use crate::protocol::{Introduction, ListKind, OwnIds, stream_of};
+use super::Crossing;
+use crate::protocol::{Introduction, ListKind, OwnIds, stream_of, without_meta};
 
 pub struct Watch {
     client: Introduction,

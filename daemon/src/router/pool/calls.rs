@@ -98,7 +98,7 @@ impl<S: Shelf> Pool<S> {
             instance.greeters.retain(|(owner, id)| !is_meant(*owner, id));
             // The server may have lost a listing that its last asker gives up on. The next one is then sent anew.
             let unwanted = instance.fetches.extract_if(.., |_, fetch| {
-                fetch.askers.extract_if(.., |(owner, id)| is_meant(*owner, id)).count() > 0
+                fetch.askers.extract_if(.., |asker| is_meant(asker.seat, &asker.id)).count() > 0
                     && fetch.askers.is_empty()
                     && only.is_some()
             });

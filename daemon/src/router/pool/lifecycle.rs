@@ -80,6 +80,7 @@ impl<S: Shelf> Pool<S> {
             pending: BTreeMap::new(),
             fetches: BTreeMap::new(),
             settled: false,
+            read_only: None,
             is_used: false,
             has_tasks: false,
             announcements: 0,
@@ -157,7 +158,8 @@ impl<S: Shelf> Pool<S> {
              at the next request. It {how}"
         );
         let mut waiting: Vec<(SeatId, Id, &str)> = Vec::new();
-        let listers = instance.fetches.into_values().flat_map(|fetch| fetch.askers);
+        let listers =
+            instance.fetches.into_values().flat_map(|fetch| fetch.askers).map(|asker| (asker.seat, asker.id));
         waiting.extend(
             instance.greeters.into_iter().chain(listers).map(|(seat, id)| (seat, id, unserved.as_str())),
         );

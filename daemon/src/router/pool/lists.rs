@@ -4,7 +4,7 @@
 use weir_proto::mcp::Era;
 use weir_proto::{Id, Kind, Message, json};
 
-use super::{Fetch, InstanceId, Pending, Phase, Pool, SeatId};
+use super::{Asker, Fetch, InstanceId, Pending, Phase, Pool, SeatId, read_only};
 use crate::catalog::{Answer, Part, Shelf};
 use crate::protocol::{Introduction, ListKind, Pages, Paging, failure, on_stream};
 
@@ -36,7 +36,7 @@ impl<S: Shelf> Pool<S> {
 
     pub(super) fn list_from_server(&mut self, seat: SeatId, id: Id, kind: ListKind) {
         let instance = self.bind(seat);
-        self.fetch(instance, kind).askers.push((seat, id));
+        self.fetch(instance, kind).askers.push(Asker { seat, id, call: None });
     }
 
     fn serve_list(&mut self, seat: SeatId, id: &Id, kind: ListKind, answer: &Answer) {
@@ -67,7 +67,7 @@ impl<S: Shelf> Pool<S> {
         self.resume_seats(|seat| !seat.told.is_empty());
     }
 
-    fn fetch(&mut self, instance: InstanceId, kind: ListKind) -> &mut Fetch {
+    pub(super) fn fetch(&mut self, instance: InstanceId, kind: ListKind) -> &mut Fetch {
         if !self.instances[&instance].fetches.contains_key(&kind) {
             self.request(instance, Pending::Page(kind), kind.names().method, "{}");
         }
@@ -98,11 +98,20 @@ impl<S: Shelf> Pool<S> {
         };
         let (profile, is_current) =
             (self.instances[&instance].greeting.profile, self.instances[&instance].retired.is_none());
+        let mut calls = Vec::new();
         match outcome {
             Ok(answer) => {
                 let answer =
                     if is_current { self.shelf.save(profile, Part::List(kind), answer) } else { answer };
-                fetch.askers.iter().for_each(|(seat, id)| self.serve_list(*seat, id, kind, &answer));
+                if kind == ListKind::Tools {
+                    self.instance(instance).read_only = Some(read_only::names_in(&answer.text));
+                }
+                for Asker { seat, id, call } in fetch.askers {
+                    match call {
+                        Some(call) => calls.push((seat, call)),
+                        None => self.serve_list(seat, &id, kind, &answer),
+                    }
+                }
                 let misinformed = self.seats.iter().filter(|(_, seat)| {
                     let is_alike = seat.greeting.as_ref().is_some_and(|greeting| greeting.profile == profile);
                     seat.instance.map_or(is_alike && is_current, |bound| bound == instance)
@@ -111,10 +120,13 @@ impl<S: Shelf> Pool<S> {
                 let seats: Vec<SeatId> = misinformed.map(|(id, _)| *id).collect();
                 seats.into_iter().for_each(|seat| self.announce(seat, kind));
             }
-            Err(error) => fetch.askers.iter().for_each(|(seat, id)| self.tell(*seat, error.with_id(id))),
+            Err(error) => {
+                fetch.askers.iter().for_each(|asker| self.tell(asker.seat, error.with_id(&asker.id)))
+            }
         }
         let instance = self.instance(instance);
         instance.settled |= instance.fetches.is_empty();
+        calls.into_iter().for_each(|(seat, call)| self.on_client_message(seat, call));
         self.stop_unused();
     }
 
@@ -143,6 +155,7 @@ impl<S: Shelf> Pool<S> {
     pub(super) fn on_list_changed(&mut self, id: InstanceId, changed: &Message) -> bool {
         let instance = self.instance(id);
         instance.announcements += 1;
+        instance.read_only.take_if(|_| changed.method() == ListKind::Tools.names().changed);
         let (settled, follow) =
             (instance.settled, instance.announcements <= MAX_ANNOUNCEMENTS && instance.phase == Phase::Ready);
         for kind in ListKind::changed_by(&changed.method()).filter(|_| follow) {

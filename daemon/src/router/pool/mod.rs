@@ -9,15 +9,17 @@ mod lifecycle;
 mod lists;
 mod opening;
 mod questions;
+mod read_only;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use weir_proto::{Id, Kind, Message, mcp};
 
+pub use self::read_only::READ_ONLY_KEY;
 use super::{Router, Turn};
 use crate::catalog::{Answer, Shelf};
 use crate::identity::Digest;
@@ -131,6 +133,8 @@ struct Instance {
     fetches: BTreeMap<ListKind, Fetch>,
     /// Whether its lists have been fetched since it started.
     settled: bool,
+    /// The tools that it marks read-only. `None` until it has listed them, and after it has announced a change.
+    read_only: Option<HashSet<String>>,
     /// Whether it has been given a call, and so may hold a client's state.
     is_used: bool,
     /// Whether it has answered a call with a task, which may still be running.
@@ -184,9 +188,17 @@ struct Call {
 
 struct Fetch {
     pages: Pages,
-    askers: Vec<(SeatId, Id)>,
+    askers: Vec<Asker>,
     /// Whether the server has announced a change since the fetch began.
     outdated: bool,
+}
+
+/// A request that waits for a list.
+struct Asker {
+    seat: SeatId,
+    id: Id,
+    /// Set where it is no listing, but a call that is to be judged by the list.
+    call: Option<Message>,
 }
 
 struct Question {
@@ -272,6 +284,9 @@ impl<S: Shelf> Pool<S> {
             (_, mcp::SUBSCRIBE) => self.subscribe(seat, id, &request),
             (_, mcp::UNSUBSCRIBE) => self.unsubscribe(seat, id, &request),
             (_, mcp::LISTEN) => self.listen(seat, id, &request),
+            (_, mcp::TOOLS_CALL) if read_only::is_marked(&request) => {
+                self.call_if_read_only(seat, id, &request)
+            }
             _ => self.call(seat, id, &request, None),
         }
     }

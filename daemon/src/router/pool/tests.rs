@@ -103,6 +103,8 @@ impl World {
         client.waiting.insert(client.last_id, tag);
         let request = peer(&json!({"id": client.last_id, "method": method, "params": params}));
         // Every other client is Weir's own bridge.
+        let is_read = tag % 4 == 1 && seat.is_multiple_of(2);
+        let request = if is_read { request.with(&["_meta", super::READ_ONLY_KEY], "true") } else { request };
         self.pool.on_client_message(
             seat,
             request.with_origin(if seat.is_multiple_of(2) { Origin::Weir } else { Origin::Peer }),
