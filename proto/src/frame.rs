@@ -45,6 +45,8 @@ pub struct Inherited {
 pub struct Resume {
     /// The client's handshake and subscriptions, to send again out of its sight.
     pub replay: Vec<String>,
+    /// The last answer that the client got for each kind of list.
+    pub listings: Vec<crate::listing::Listing>,
     /// Whether the user asked for new server code, so that the client should list again.
     pub server_restarted: bool,
 }

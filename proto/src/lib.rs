@@ -6,6 +6,7 @@ pub mod frame;
 pub mod home;
 pub mod json;
 pub mod lines;
+pub mod listing;
 pub mod mcp;
 pub mod message;
 mod salvage;

@@ -78,7 +78,7 @@ pub fn relay(mut reader: FrameReader, stdout: &mut impl Write, outbound: &Arc<Ou
         match reader.buffered() {
             Ok(Some(Frame::Line(line))) => out.push(&line),
             Ok(Some(Frame::Reply(id, line))) => {
-                outbound.memory().answered(&id);
+                outbound.memory().replied(&id, &line);
                 out.push(&line);
             }
             Ok(Some(Frame::Noteworthy(line))) => {

@@ -1,12 +1,13 @@
 //! The forwarder that a client runs in place of its server. It hands its arguments, directory and
 //! environment to the daemon and relays stdin, stdout, stderr and the exit status.
 //!
-//! It knows no policy. It remembers only the handshake, the subscriptions and the unanswered ids, which
-//! is what it takes to outlive the daemon.
+//! It knows no policy. It remembers only the handshake, the subscriptions, the unanswered ids and a
+//! fingerprint of each list, which is what it takes to outlive the daemon.
 
 mod attach;
 mod buffer;
 mod inbound;
+mod listings;
 mod memory;
 pub mod os;
 mod outbound;
@@ -97,7 +98,8 @@ fn reattach(
     outbound: &Arc<Outbound>,
 ) -> io::Result<Attachment> {
     let server_restarted = parting == Some(Parting::ServerRestarting);
-    hello.resume = Some(Resume { replay: outbound.memory().replay(), server_restarted });
+    let listings = outbound.memory().listings.hand_over();
+    hello.resume = Some(Resume { replay: outbound.memory().replay(), listings, server_restarted });
     let patience = if parting == Some(Parting::Restarting) { RESTART_PATIENCE } else { ATTACH_PATIENCE };
     attach::open(home, hello, standalone, patience)
 }

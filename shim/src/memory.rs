@@ -5,6 +5,8 @@ use std::mem::take;
 use rustc_hash::FxHashMap;
 use weir_proto::{Id, Kind, Message, mcp};
 
+use crate::listings::Listings;
+
 #[derive(Default)]
 pub struct Memory {
     /// How many unanswered requests have each id.
@@ -13,6 +15,7 @@ pub struct Memory {
     standing: Vec<Message>,
     /// The open streams that the client has had the first message of.
     acknowledged: Vec<Id>,
+    pub listings: Listings,
 }
 
 impl Memory {
@@ -28,6 +31,7 @@ impl Memory {
         }
         if let Some(id) = message.request_id() {
             *self.pending.entry(id).or_default() += 1;
+            self.listings.sending(message);
         }
         match &*method {
             method @ (mcp::INITIALIZE | mcp::INITIALIZED | mcp::DISCOVER | mcp::SET_LEVEL) => {
@@ -60,7 +64,13 @@ impl Memory {
         self.acknowledged.extend(message.get(&["_meta", mcp::meta::SUBSCRIPTION]).map(Id::parse));
     }
 
-    pub fn answered(&mut self, id: &Id) {
+    pub fn replied(&mut self, id: &Id, line: &bytes::Bytes) {
+        self.listings.settle(id, Some(line));
+        self.answered(id);
+    }
+
+    fn answered(&mut self, id: &Id) {
+        self.listings.settle(id, None);
         self.acknowledged.retain(|stream| stream != id);
         if let Some(count @ 2..) = self.pending.remove(id) {
             self.pending.insert(id.clone(), count - 1);

@@ -54,11 +54,13 @@ impl Pipeline {
         if !plan.is_bare() {
             stages.push(Box::<ClientEnd>::default());
         }
+        let has_listed =
+            resume.as_ref().is_some_and(|resume| !resume.listings.is_empty() && !resume.server_restarted);
         if let Some(resume) = resume {
             stages.push(Box::new(Resume::new(resume)));
         }
         if plan.has_view() {
-            stages.push(Box::new(View::new(plan.clone(), results)));
+            stages.push(Box::new(View::new(plan.clone(), results, has_listed)));
         }
         if plan.has_view() && !plan.is_managed(&plan.servers[0]) {
             stages.push(Box::new(ServerEnd));

@@ -1,8 +1,12 @@
 //! Picks up a conversation that began on an earlier connection. The new server gets the client's handshake
-//! and subscriptions, and the client sees none of that.
+//! and subscriptions, and the client sees none of that. It is told only of lists that are no longer what it got.
+
+use std::collections::HashMap;
 
 use weir_proto::frame;
-use weir_proto::{Id, Kind, Message, Origin, mcp};
+use weir_proto::listing::Listing;
+use weir_proto::mcp::{self, Era};
+use weir_proto::{Id, Kind, Message, Origin};
 
 use crate::protocol::{ListKind, OwnIds, Questions, on_stream, stream_of};
 use crate::stage::{Output, Stage};
@@ -11,6 +15,12 @@ pub struct Resume {
     ids: OwnIds,
     replay: Vec<Message>,
     server_restarted: bool,
+    /// What the client was told of its lists, until the new server is asked for them.
+    listings: Vec<Listing>,
+    /// Those that it has been asked for, each with what the client gets if the answer differs.
+    checks: HashMap<Id, (Listing, Vec<Message>)>,
+    /// The requests that opened the client's streams.
+    listens: Vec<Message>,
     /// What the client sends while the handshake is being replayed.
     held: Option<Vec<Message>>,
     /// The replayed streams whose second acknowledgement is still to come.
@@ -25,6 +35,9 @@ impl Resume {
             ids: OwnIds::default(),
             replay: resume.replay.into_iter().map(|line| Message::from_json(line, Origin::Weir)).collect(),
             server_restarted: resume.server_restarted,
+            listings: if resume.server_restarted { Vec::new() } else { resume.listings },
+            checks: HashMap::new(),
+            listens: Vec::new(),
             held: None,
             streams: Vec::new(),
             questions: Questions::default(),
@@ -44,6 +57,7 @@ impl Resume {
                         );
                     }
                     self.streams.push(id);
+                    self.listens.push(message.clone());
                     out.to_server.push(message.clone());
                 }
                 (Some(_), method) => {
@@ -55,6 +69,29 @@ impl Resume {
                 }
                 (None, _) => out.to_server.push(message.clone()),
             }
+        }
+        std::mem::take(&mut self.listings).into_iter().for_each(|listing| self.check(listing, out));
+    }
+
+    /// Asks the new server for a list that the client has, if there is a way to tell it of a change.
+    fn check(&mut self, listing: Listing, out: &mut Output) {
+        let request = Message::from_json(listing.request.clone(), Origin::Weir);
+        let Some(kind) = ListKind::listed_by(&request.method()) else { return };
+        let changed = Message::notification(kind.names().changed, "{}");
+        let news: Vec<Message> = match Era::of(&request) {
+            Era::Legacy => vec![changed],
+            Era::Modern => {
+                let wanting = self.listens.iter().filter(|listen| kind.is_wanted_by(listen));
+                wanting.filter_map(|listen| Some(on_stream(&changed, &listen.id()?))).collect()
+            }
+        };
+        // A later page says nothing of the others, and its cursor has died with the old server.
+        if request.get(&["cursor"]).is_some_and(|cursor| cursor != "null") {
+            out.to_client.extend(news);
+        } else if !news.is_empty() {
+            let id = self.ids.issue();
+            out.to_server.push(request.with_id(&id));
+            self.checks.insert(id, (listing, news));
         }
     }
 }
@@ -80,7 +117,11 @@ impl Stage for Resume {
     fn on_server_message(&mut self, message: Message, out: &mut Output) {
         match (message.kind(), message.id()) {
             (Kind::Result | Kind::Error, Some(id)) if self.ids.owns(&id) => {
-                if self.held.is_some() {
+                if let Some((listing, news)) = self.checks.remove(&id) {
+                    if message.kind() == Kind::Result && !listing.is_repeated_by(&message) {
+                        out.to_client.extend(news);
+                    }
+                } else if self.held.is_some() {
                     let is_offered =
                         |kind: ListKind| message.get(&["capabilities", kind.names().capability]).is_some();
                     out.to_client.extend(changes(|kind| self.server_restarted && is_offered(kind)));

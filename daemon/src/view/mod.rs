@@ -42,6 +42,8 @@ pub struct View {
     toolset: Option<Arc<Toolset>>,
     /// Whether a server has announced a change since the toolset was fetched.
     is_outdated: bool,
+    /// Whether the ledger has the first toolset already, from the connection that this one resumes.
+    is_counted: bool,
     /// When the toolset goes stale, if its server said.
     expires: Option<Instant>,
     fetch: Option<Fetch>,
@@ -58,8 +60,9 @@ struct Fetch {
 }
 
 impl View {
-    pub fn new(plan: Arc<Plan>, results: Results) -> Self {
+    pub fn new(plan: Arc<Plan>, results: Results, is_counted: bool) -> Self {
         Self {
+            is_counted,
             plan,
             results,
             ids: OwnIds::default(),
@@ -145,7 +148,9 @@ impl View {
                 let toolset = Toolset::new(result, self.servers.clone().unwrap_or_default())
                     .answering_to(earlier.as_deref())
                     .shared();
-                out.facts.extend(toolset.listing_facts());
+                if !std::mem::take(&mut self.is_counted) {
+                    out.facts.extend(toolset.listing_facts());
+                }
                 toolset.name_of(helpers::Helper::ReadResult).clone_into(&mut self.results.helper_name);
                 toolset
             }

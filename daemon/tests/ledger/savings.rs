@@ -55,6 +55,16 @@ fn the_saving_is_what_was_offered_less_what_was_sent_and_looked_up() {
 }
 
 #[test]
+fn a_list_earns_nothing_more_when_its_client_moves_to_a_new_daemon() {
+    let home = Home::new();
+    let (mut client, _) = lazy(&home, "opencode");
+    client.tools();
+    home.weir_text(&["restart"]);
+    client.call("tool_1", json!({}));
+    assert_eq!(home.weir_json(&["report"])["measured"]["lists"], 1);
+}
+
+#[test]
 fn clients_that_defer_schemas_earn_nothing_for_them() {
     let home = Home::new();
     for name in ["claude-code", "codex-mcp-client"] {

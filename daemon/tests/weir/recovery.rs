@@ -71,6 +71,45 @@ fn a_stream_stays_open_across_a_killed_daemon() {
 }
 
 #[test]
+fn after_a_killed_daemon_a_client_hears_of_the_lists_that_differ_and_of_no_other() {
+    let words = [server(), "--era", "dual", "--tools", "tools.out"];
+    for flags in [&[][..], &["--mode", "stub-only", "--no-compress"], &["--on-demand"]] {
+        for is_modern in [false, true] {
+            let home = Home::new();
+            home.write("tools.out", crate::plain_tools(&["echo"]));
+            let mut client = home.client(&[flags, &words].concat()).in_era(is_modern).opened();
+            if is_modern {
+                let filter = json!({"toolsListChanged": true, "promptsListChanged": true});
+                client.start("subscriptions/listen", json!({"notifications": filter}));
+                client.expect("notifications/subscriptions/acknowledged");
+            }
+            client.tools();
+            client.result("prompts/list", json!({}));
+            kill_daemon(&home);
+            client.call("echo", json!({}));
+            assert!(client.unread.is_empty(), "{flags:?}: {:?}", client.unread);
+
+            home.write("tools.out", crate::plain_tools(&["echo", "new"]));
+            kill_daemon(&home);
+            client.call("echo", json!({}));
+            client.expect("notifications/tools/list_changed");
+            assert_eq!(client.tool_names(), ["echo", "new"]);
+            assert!(!format!("{:?}", client.unread).contains("prompts"));
+        }
+    }
+}
+
+#[test]
+fn a_client_that_read_a_list_in_pages_is_told_to_read_it_again() {
+    let home = Home::new();
+    let mut client = home.session(&[server(), "--page", "5"]);
+    let cursor = client.result("tools/list", json!({}))["nextCursor"].take();
+    client.result("tools/list", json!({"cursor": cursor}));
+    kill_daemon(&home);
+    client.expect("notifications/tools/list_changed");
+}
+
+#[test]
 fn an_unanswered_handshake_is_simply_sent_again() {
     let home = Home::new();
     let mut client = home.client(&[server(), "--record", "seen", "--gate", "go"]);
