@@ -362,3 +362,29 @@ fn a_late_answer_to_the_old_session_is_not_given_to_the_new() {
     let answers: Vec<Value> = server.seen("POST").into_iter().map(|request| request.json).collect();
     assert_eq!(answers, [json!({"jsonrpc": "2.0", "id": 0, "result": {"action": "decline"}})]);
 }
+
+#[test]
+fn a_reply_that_the_server_refuses_is_not_answered() {
+    let server = Server::start(|request, wire| match request.method() {
+        "POST" => wire.status(503),
+        _ => http::plain(request, wire),
+    });
+    let home = Home::new();
+    let mut window = Window::ready(&home, &server, &[]);
+    window.answer(&json!({"id": 7}), json!({}));
+    wait_until("the failure is reported", || window.stderr().contains("could not send a reply"));
+    assert_eq!(window.finish(), [] as [Value; 0]);
+}
+
+#[test]
+fn accounts_and_keys_at_one_url_share_neither_the_cache_nor_a_session() {
+    let (home, server) = (Home::new(), Server::start(http::plain));
+    let who =
+        [["--account", "work"], ["--account", "home"], ["--header", "X-Key: 1"], ["--header", "X-Key: 2"]];
+    let mut windows = Vec::new();
+    for args in who.iter().chain(&who) {
+        windows.push(Window::ready(&home, &server, &[&["--on-demand", "--share"], &args[..]].concat()));
+        windows.last_mut().unwrap().echo(json!({}));
+    }
+    assert_eq!(server.seen("initialize").len(), who.len());
+}

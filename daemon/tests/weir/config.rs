@@ -42,6 +42,10 @@ fn an_error_names_the_file_the_line_and_the_key() {
             r#"{"servers": [{"id": "a", "command": "x"}, {"id": "a", "command": "y"}]}"#,
             "two servers are called \"a\"",
         ),
+        (
+            r#"{"servers": {"a": {"url": "http://localhost:1", "headers": {"X-Key": "${input:key}"}}}}"#,
+            "only the client itself can fill in ${input:key}",
+        ),
         ("{}", "there is no server to run"),
         ("", "bad.json is empty"),
     ] {

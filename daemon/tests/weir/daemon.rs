@@ -157,6 +157,67 @@ fn a_daemon_of_another_protocol_does_not_hang_the_shim() {
     wait_until("the shim has warned", || client.stderr().contains("another version. Run `weir restart`"));
 }
 
+#[test]
+fn a_shim_of_another_version_is_served_and_noted_unless_its_options_are_unknown() {
+    use weir_proto::frame::{ATTACH_PATH, Control, Frame, Hello, PROTOCOL};
+
+    let home = Home::new();
+    let _first = home.session(&[server()]);
+    for (args, verdict) in [([server(), "-x"], weir_proto::VERSION), (["--newer", server()], "the shim 99.0")]
+    {
+        let (args, cwd) = (args.map(Into::into).into(), home.path("").into());
+        let hello = Hello { version: "99.0".into(), args, cwd, ..Hello::default() };
+        let mut sent =
+            format!("GET {ATTACH_PATH} HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: {PROTOCOL}\r\n\r\n")
+                .into_bytes();
+        [Control::Hello(Box::new(hello)), Control::Eof]
+            .map(Frame::Control)
+            .into_iter()
+            .for_each(|frame| frame.encode(&mut sent));
+        let (mut socket, mut answer) = (weir_shim::os::connect(&home.weir_home()).unwrap(), Vec::new());
+        socket.write_all(&sent).unwrap();
+        let _ = socket.read_to_end(&mut answer);
+        assert!(String::from_utf8_lossy(&answer).contains(verdict), "{}", answer.escape_ascii());
+    }
+    assert!(home.weir_text(&["logs", "--full"]).contains("the shim 99.0. Run `weir restart`"));
+}
+
+#[test]
+fn a_shim_whose_binaries_were_replaced_starts_the_new_daemon() {
+    let (home, folder) = (Home::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let [shim, weir] = [(crate::support::SHIM, "weir-shim"), (WEIR, "weir")].map(|(built, name)| {
+        std::fs::hard_link(built, folder.path().join(name)).unwrap();
+        folder.path().join(name)
+    });
+    let mut client = Client::spawn(home.command(&shim).arg(server())).opened();
+    std::fs::remove_file(shim).unwrap();
+    std::fs::remove_file(&weir).unwrap();
+    let script = home.write("newer", format!("#!/bin/sh\necho $1 >> \"$HOME/ran\"; exec '{WEIR}' \"$@\""));
+    std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o700)).unwrap();
+    std::os::unix::fs::symlink(script, weir).unwrap();
+    home.weir_text(&["stop"]);
+    assert_eq!(text(&client.call("echo", json!({}))), "{}");
+    assert_eq!((home.read("ran"), client.stderr()), ("daemon\n".to_owned(), String::new()));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_daemon_opens_no_port() {
+    let home = Home::new();
+    let _client = home.session(&[server()]);
+    let process = std::path::PathBuf::from(format!("/proc/{}", home.daemon_pid().unwrap()));
+    let ports = ["tcp", "tcp6"]
+        .map(|table| std::fs::read_to_string(process.join("net").join(table)).unwrap_or_default());
+    let targets =
+        process.join("fd").read_dir().unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
+    let sockets: Vec<String> = targets
+        .filter_map(|target| Some(target.to_str()?.strip_prefix("socket:[")?.replace(']', "")))
+        .collect();
+    let is_port =
+        |inode: &String| ports.concat().lines().any(|row| row.split_whitespace().nth(9) == Some(inode));
+    assert!(!sockets.is_empty() && !sockets.iter().any(is_port), "{sockets:?}");
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_confined_shim_does_not_get_its_server_from_the_daemon() {

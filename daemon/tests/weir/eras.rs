@@ -111,7 +111,7 @@ fn subscriptions_cross_in_both_directions() {
 
 #[test]
 fn a_server_that_refuses_ignores_or_dies_of_the_probe_is_reached_and_remembered() {
-    for reaction in ["error", "silent", "exit"] {
+    for reaction in ["error", "silent", "flood", "exit"] {
         let home = Home::new();
         let file = config(&home, &[member("old", &["--probe", reaction])], json!({}));
         for _ in 0..2 {
@@ -163,6 +163,22 @@ fn a_wrap_sends_no_opening_that_its_client_did_not_choose() {
             .call("echo", json!({}));
     }
     assert!(home.received("seen", "server/discover").is_empty());
+}
+
+#[test]
+fn a_process_that_others_use_is_never_probed() {
+    let home = Home::new();
+    let args = ["--share", server(), "--probe", "exit", "--record", "seen"];
+    let mut settled = home.session(&args);
+    let pid = settled.server_pid();
+    let mut prober = home.client(&args).in_era(true);
+    assert!(prober.request("server/discover", json!({}))["error"].is_object());
+    assert_eq!((prober.in_era(false).opened().server_pid(), settled.server_pid()), (pid, pid));
+    assert!(
+        home.recorded("seen")
+            .iter()
+            .all(|(of, message)| *of != pid || message["method"] != "server/discover")
+    );
 }
 
 #[test]

@@ -276,6 +276,39 @@ fn a_lifetime_of_zero_means_asking_again_and_hides_nothing() {
 }
 
 #[test]
+fn a_list_without_a_lifetime_is_given_none_and_is_not_fetched_for_each_look_up() {
+    let home = Home::new();
+    let mut client = serving(&home, "lazy", json!([order_tool()]));
+    assert_eq!(client.result("tools/list", json!({})).get("ttlMs"), None);
+    (0..3).for_each(|_| drop(client.call_json("describe_tool", json!({"name": "order"}))));
+    assert_eq!(home.received("seen", "tools/list").len(), 1);
+}
+
+#[test]
+fn every_schema_that_weir_writes_is_a_flat_object_of_typed_properties() {
+    let home = Home::new();
+    let either = tool("either", json!({"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}));
+    let bare_array = tool("list", json!({"type": "object", "properties": {"all": {"type": "array"}}}));
+    let file = home.write("tools.json", json!([order_tool(), either, bare_array]).to_string());
+    for mode in ["lazy", "stub-only", "search"] {
+        for listed in home.session(&["--mode", mode, server(), "--tools", &file]).tools() {
+            let schema = listed["inputSchema"].as_object().unwrap();
+            let plain = ["object", "string", "integer"].map(|kind| json!({"type": kind}));
+            assert!(
+                schema["type"] == "object"
+                    && schema.keys().all(|key| ["type", "properties", "required"].contains(&&**key))
+                    && schema["properties"]
+                        .as_object()
+                        .unwrap()
+                        .values()
+                        .all(|property| plain.contains(property)),
+                "{listed}"
+            );
+        }
+    }
+}
+
+#[test]
 fn everything_that_is_not_a_tool_passes() {
     let home = Home::new();
     let (mut direct, mut lazy) =

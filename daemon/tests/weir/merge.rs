@@ -189,3 +189,65 @@ fn only_the_server_that_is_used_starts_the_second_time() {
     client.call("b_echo", json!({}));
     assert_eq!((home.starts("a.log").len(), home.starts("b.log").len()), (1, 2));
 }
+
+#[test]
+fn added_names_are_short_plain_and_clash_with_nothing() {
+    let home = Home::new();
+    let long = "t".repeat(60);
+    home.write("both.json", plain_tools(&["whoami", &long]));
+    home.write("third.json", plain_tools(&["the_same_long_na_whoami"]));
+    let servers = [
+        member("the.same.long.name one", &["--tools", "both.json"]),
+        member("the.same.long.name two", &["--tools", "both.json"]),
+        member("third", &["--tools", "third.json"]),
+    ];
+    let mut client = home.session(&["--config", &config(&home, &servers, json!({}))]);
+    let names = client.tool_names();
+    let is_plain =
+        |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    assert!(names.iter().all(|name| name.len() <= 64 && is_plain(name)), "{names:?}");
+    assert_eq!(
+        (std::collections::HashSet::<&String>::from_iter(&names).len(), &*names[4]),
+        (5, "the_same_long_na_whoami")
+    );
+    assert_eq!(client.call_json(&names[2], json!({}))["name"], "the.same.long.name two");
+}
+
+#[test]
+fn names_do_not_depend_on_which_server_is_ready_first() {
+    let names = ["a", "b"].map(|late| {
+        let home = Home::new();
+        let servers = ["a", "b"].map(|id| member(id, if id == late { &["--gate", "go"] } else { &[] }));
+        let mut client = home.session(&["--config", &config(&home, &servers, json!({"mode": "search"}))]);
+        assert!(
+            text(&client.call("find_tools", json!({"query": "pid"})))
+                .contains(&format!("{late} is still loading"))
+        );
+        home.write("go", "");
+        client.expect("notifications/tools/list_changed");
+        client.call("find_tools", json!({"query": ""}))["_meta"]["weir/matches"].take()
+    });
+    assert_eq!((&names[0], names[0].as_array().unwrap().len()), (&names[1], 16));
+}
+
+#[test]
+fn one_servers_lifetime_of_zero_neither_hides_nor_starts_another() {
+    let home = Home::new();
+    home.write("a.out", plain_tools(&["first"]));
+    let servers = [
+        member("a", &["--era", "modern", "--ttl", "0", "--tools", "a.out"]),
+        member("b", &["--era", "modern"]),
+    ];
+    let file = config(&home, &servers, json!({}));
+    let open = || home.client(&["--config", &file]).in_era(true);
+    open().tools();
+    let mut client = open();
+    client.call("first", json!({}));
+    home.write("a.out", plain_tools(&["second"]));
+    let list = client.result("tools/list", json!({}));
+    assert_eq!((&list["tools"][0]["name"], list["tools"].as_array().unwrap().len()), (&json!("second"), 9));
+    assert_eq!(
+        (&list["ttlMs"], &list["cacheScope"], home.starts("b.log").len()),
+        (&json!(0), &json!("private"), 1)
+    );
+}

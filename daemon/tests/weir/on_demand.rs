@@ -200,3 +200,43 @@ fn a_slow_start_is_shared_by_all_who_wait_and_has_a_deadline() {
     let reply = on_demand(&impatient, &["--gate", "never"]).request("initialize", json!({}));
     assert!(reply["error"]["message"].as_str().unwrap().contains("did not answer its opening within 100ms"));
 }
+
+#[test]
+fn a_slow_start_does_not_hold_up_what_the_cache_can_answer() {
+    let home = Home::new();
+    let open = || on_demand(&home, &["--gate", "go.out"]).opened();
+    home.write("go.out", "");
+    open().tools();
+    std::fs::remove_file(home.path("go.out")).unwrap();
+    let mut client = open();
+    let call = client.start_call("echo", json!({}));
+    wait_until("the server is starting", || home.starts("seen").len() == 2);
+    assert_eq!((client.tools().len(), open().tools().len()), (8, 8));
+    home.write("go.out", "");
+    assert!(client.reply(&call)["result"].is_object());
+}
+
+#[test]
+fn a_reply_that_is_a_servers_last_act_arrives() {
+    let home = Home::new();
+    let result = json!({"content": [{"type": "text", "text": "x".repeat(200_000)}]});
+    for flags in [&[][..], &["--on-demand"], &["--share"]] {
+        let mut client = home.session(&[flags, &[server()]].concat());
+        assert!(client.call("exit", json!({"code": 1, "result": result})) == result, "{flags:?}");
+    }
+}
+
+#[test]
+fn a_client_of_another_protocol_version_is_not_answered_from_the_cache_or_by_a_shared_process() {
+    for flag in ["--on-demand", "--share"] {
+        let home = Home::new();
+        let _clients = ["2025-11-25", "2025-03-26", "2025-11-25"].map(|version| {
+            let mut client = home.client(&[flag, server(), "--record", "seen"]);
+            let opening =
+                client.result("initialize", json!({"protocolVersion": version, "capabilities": {}}));
+            assert_eq!(opening["protocolVersion"], version);
+            client
+        });
+        assert_eq!(home.starts("seen").len(), 2);
+    }
+}

@@ -137,3 +137,21 @@ fn a_server_that_dies_in_a_call_takes_a_wrap_with_it() {
     assert!(lazy.call_error("exit", json!({"code": 6})).contains("exit status 6"));
     assert_eq!(lazy.wait().code(), Some(6));
 }
+
+#[test]
+fn a_container_engine_that_had_to_be_killed_is_reported() {
+    let home = Home::new();
+    std::os::unix::fs::symlink("/bin/sh", home.path("docker")).unwrap();
+    let output = home.pipe(&["./docker", "-c", "trap '' TERM; while :; do sleep 1; done"], "");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("does not stop its container"), "{output:?}");
+}
+
+#[test]
+fn only_a_standalone_server_descends_from_its_client() {
+    let home = Home::new();
+    for (flags, descends) in [(&["--standalone"][..], true), (&[], false)] {
+        let mut client = home.session(&[flags, &[server()]].concat());
+        let (pid, tree) = (client.server_pid(), mcp_weir::processes::tree(client.process.id()));
+        assert_eq!(tree.iter().any(|process| process.pid == pid), descends);
+    }
+}

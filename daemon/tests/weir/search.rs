@@ -123,3 +123,15 @@ fn the_read_helper_goes_by_the_marks_of_the_process_that_would_run_the_call() {
         assert!(calls.len() == before + 1 && !json!(calls).to_string().contains("weir/"), "{calls:?}");
     }
 }
+
+#[test]
+fn a_search_by_need_gives_five_lines_and_no_schema() {
+    let home = Home::new();
+    let tools: Vec<Value> =
+        (0..15).map(|n| tool(&format!("order_{n}"), order_tool()["inputSchema"].take())).collect();
+    let file = home.write("tools.json", json!(tools).to_string());
+    let found = home
+        .session(&["--mode", "search", server(), "--tools", &file])
+        .call("find_tools", json!({"query": "place an order"}));
+    assert!(text(&found).lines().count() == 5 && !text(&found).contains("Who the order is for"), "{found}");
+}

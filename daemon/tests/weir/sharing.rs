@@ -226,3 +226,29 @@ fn only_a_shared_server_without_calls_is_stopped_when_idle() {
     assert!(busy.reply(&running)["result"].is_object());
     assert!(private.server_pid() == private_pid && idle.server_pid() != idle_pid);
 }
+
+#[test]
+fn nothing_is_shared_unless_the_user_says_so() {
+    let home = Home::new();
+    let spec = format!("a:stdio:{}", server());
+    for args in [&[server()][..], &["--on-demand", server()], &["--server", &spec]] {
+        let [mut a, mut b] = [0, 1].map(|_| home.session(args));
+        let pid = a.server_pid();
+        assert!(b.server_pid() != pid && a.server_pid() == pid, "{args:?}");
+    }
+}
+
+#[test]
+fn a_shared_server_that_dies_costs_each_call_one_error_and_is_opened_once_more() {
+    let home = Home::new();
+    let [mut a, mut b] = [0, 1].map(|_| sharer(&home).opened());
+    let running = a.start_call("echo", json!({"after": "never"}));
+    await_calls(&home, 1);
+    assert!(b.call_error("exit", json!({"code": 4})).contains("exit status 4"));
+    assert!(a.reply(&running)["error"].is_object());
+    assert_eq!(a.server_pid(), b.server_pid());
+    assert!(a.unread.is_empty() && b.unread.is_empty());
+    assert_eq!(home.received("seen", "initialize").len(), 2);
+    // No progress token was made up either.
+    assert!(home.received("seen", "tools/call").iter().all(|call| call["params"].get("_meta").is_none()));
+}

@@ -131,11 +131,11 @@ fn a_banner_passes_a_bare_wrap_and_no_other() {
     let home = Home::new();
     assert_eq!(home.client(&[server(), "--banner", "v1.0"]).line(), "v1.0");
     for flags in [&["--mode", "lazy"][..], &["--on-demand"]] {
+        let home = Home::new();
         // The client fails on any line that is not JSON.
-        assert_eq!(
-            text(&home.session(&[flags, &[server(), "--banner", "v1.0"]].concat()).call("echo", json!({}))),
-            "{}"
-        );
+        let mut client = home.session(&[flags, &[server(), "--banner", "v1.0"]].concat());
+        assert_eq!(text(&client.call("echo", json!({}))), "{}");
+        assert!(home.weir_text(&["logs", "--json"]).contains(r#""raw":"v1.0""#), "{flags:?}");
     }
 }
 

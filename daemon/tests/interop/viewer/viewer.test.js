@@ -45,6 +45,12 @@ scenario("markup in names, arguments, results, stderr and schemas stays text on 
   assert.equal(await page.locator("main").locator("img, script, b, i").count(), 0);
 });
 
+scenario("text is never cut inside a character", async (scene) => {
+  const page = await scene.open();
+  const cuts = await page.evaluate(`import("/format.js").then(({ start }) => [2, 3].map((length) => start("a😀b", length)))`);
+  assert.deepEqual(cuts, ["a", "a😀"]);
+});
+
 scenario("a call appears live, hangs in line, and gets its reply beside it", async (scene) => {
   const client = await scene.client("s", ["slow"]);
   const page = await scene.open();

@@ -2,7 +2,7 @@
 //!
 //! Options, each with one value:
 //! - `--era legacy|modern|dual`: `dual` keeps to the era of the first opening that it answers.
-//! - `--probe error|silent|exit`: what a legacy server does with `server/discover`.
+//! - `--probe error|silent|flood|exit`: what a legacy server does with `server/discover`.
 //! - `--gate FILE`: read nothing until the file exists.
 //! - `--record FILE`: append `PID started`, then `PID LINE` for each line read.
 //! - `--tools FILE`: list this JSON array, read anew each time, instead of the built-in tools.
@@ -100,6 +100,10 @@ fn serve(id: &Id, request: &Message) -> Result<Option<String>, (i32, String)> {
     let params: Value = serde_json::from_str(request.body()).unwrap_or_default();
     let mut result = match (&*method, option("--probe").as_deref()) {
         (mcp::DISCOVER, Some("silent")) => return Ok(None),
+        (mcp::DISCOVER, Some("flood")) => {
+            eprint!("{}", "This is no valid request.\n".repeat(20_000));
+            return Ok(None);
+        }
         (mcp::DISCOVER, Some("exit")) => std::process::exit(1),
         _ if era != spoken && spoken == Era::Legacy => return Err((-32601, "Method not found".into())),
         _ if era != spoken => return Err((-32022, "Unsupported protocol version".into())),

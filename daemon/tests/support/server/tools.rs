@@ -13,7 +13,7 @@ use crate::{QUESTIONS, STREAMS, await_file, option, send};
 const TOOLS: [(&str, &str); 8] = [
     ("echo", "Answers with the text of its arguments"),
     ("whoami", "Answers with the process's pid, name, directory and environment"),
-    ("exit", "Writes `stderr` and exits with `code`"),
+    ("exit", "Writes `stderr`, answers with any `result`, and exits with `code`"),
     ("ask", "Sends the client the request `method`, and answers with the reply"),
     ("progress", "Reports progress twice"),
     ("big", "Answers with `bytes` characters, and the id last"),
@@ -48,6 +48,9 @@ pub fn call(id: &Id, request: &Message) -> Option<String> {
         }
         "exit" => {
             eprintln!("{}", arguments["stderr"].as_str().unwrap_or_default());
+            if let Some(result) = json::get(raw, &["result"]) {
+                send(Message::result(id, result).bytes());
+            }
             std::process::exit(arguments["code"].as_i64().unwrap_or(0) as i32)
         }
         "ask" => ask(request, arguments["method"].as_str()?, params),
