@@ -34,7 +34,7 @@ impl ListWatcher {
         self.awaited.take_if(|awaited| reply.reply_id().as_ref() == Some(awaited))?;
         let mut pages = self.pages.take().filter(|_| reply.kind() == Kind::Result)?;
         match pages.add(reply.body()) {
-            Paging::More(_) => self.pages = Some(pages),
+            Paging::More(_) => return Some((self.profile, self.pages.insert(pages).perhaps_whole()?)),
             Paging::Done(result) => return Some((self.profile, result)),
             Paging::Failed(_) => {}
         }

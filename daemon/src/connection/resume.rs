@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use weir_proto::frame;
 use weir_proto::listing::Listing;
 use weir_proto::mcp::{self, Era};
-use weir_proto::{Id, Kind, Message, Origin};
+use weir_proto::{Id, Kind, Message, Origin, json};
 
 use crate::protocol::{ListKind, OwnIds, Questions, on_stream, stream_of};
 use crate::stage::{Output, Stage};
@@ -94,6 +94,38 @@ impl Resume {
             self.checks.insert(id, (listing, news));
         }
     }
+
+    /// `None` for an answer to the last server.
+    fn for_server(&mut self, message: Message) -> Option<Message> {
+        match message.kind() {
+            Kind::Batch => map_members(message, |member| self.for_server(member)),
+            _ if is_about_question(&message) => self.questions.answer(&message).map(|((), answer)| answer),
+            _ => Some(message),
+        }
+    }
+
+    fn for_client(&mut self, message: Message) -> Option<Message> {
+        match (message.kind(), message.id()) {
+            (Kind::Batch, _) => map_members(message, |member| self.for_client(member)),
+            (Kind::Request, Some(own)) => Some(self.questions.ask((), own, &message)),
+            _ => self.questions.withdraw((), &message).or(Some(message)),
+        }
+    }
+}
+
+fn is_about_question(message: &Message) -> bool {
+    message.reply_id().is_some() || message.method() == mcp::PROGRESS
+}
+
+/// A batch keeps its bytes unless a member changes.
+fn map_members(batch: Message, change: impl FnMut(Message) -> Option<Message>) -> Option<Message> {
+    let members = batch.members();
+    let changed: Vec<Message> = members.iter().cloned().filter_map(change).collect();
+    if changed.iter().map(Message::text).eq(members.iter().map(Message::text)) {
+        return Some(batch);
+    }
+    (!changed.is_empty())
+        .then(|| Message::from_json(json::array(changed.iter().map(Message::text)), batch.origin()))
 }
 
 fn changes(is_wanted: impl Fn(ListKind) -> bool) -> impl Iterator<Item = Message> {
@@ -107,10 +139,10 @@ impl Stage for Resume {
     }
 
     fn on_client_message(&mut self, message: Message, out: &mut Output) {
-        match (message.reply_id(), &mut self.held) {
-            (Some(_), _) => out.to_server.extend(self.questions.answer(&message).map(|((), answer)| answer)),
-            (None, Some(held)) => held.push(message),
-            (None, None) => out.to_server.push(message),
+        match &mut self.held {
+            _ if is_about_question(&message) => out.to_server.extend(self.for_server(message)),
+            Some(held) => held.push(message),
+            None => out.to_server.extend(self.for_server(message)),
         }
     }
 
@@ -130,7 +162,6 @@ impl Stage for Resume {
                     held.into_iter().flatten().for_each(|message| self.on_client_message(message, out));
                 }
             }
-            (Kind::Request, Some(own)) => out.to_client.push(self.questions.ask((), own, &message)),
             (Kind::Notification, _) if message.method() == mcp::LISTEN_ACKNOWLEDGED => {
                 let stream = stream_of(&message);
                 if self
@@ -142,7 +173,7 @@ impl Stage for Resume {
                     out.to_client.push(message);
                 }
             }
-            _ => out.to_client.push(self.questions.withdraw((), &message).unwrap_or(message)),
+            _ => out.to_client.extend(self.for_client(message)),
         }
     }
 }

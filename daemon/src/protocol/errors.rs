@@ -1,6 +1,6 @@
 //! Error replies: those that Weir writes in a peer's place, and reading a peer's own.
 
-use weir_proto::{Id, Message, mcp};
+use weir_proto::{Id, Kind, Message, json, mcp};
 
 /// An error for a request that could not be served through no fault of its sender.
 pub fn failure(id: &Id, reason: &str) -> Message {
@@ -10,6 +10,12 @@ pub fn failure(id: &Id, reason: &str) -> Message {
 /// The text of an error reply.
 pub fn reason_of(error: &Message) -> String {
     error.get_str(&["message"]).map_or_else(|| error.body().to_owned(), Into::into)
+}
+
+/// The `params` of the elicitations that a session server's error says must come before the request.
+pub fn required_elicitations(reply: &Message) -> Vec<&str> {
+    let is_such = reply.kind() == Kind::Error && reply.get(&["code"]) == Some("-32042");
+    is_such.then(|| json::items(reply.get(&["data", "elicitations"])?)).flatten().unwrap_or_default()
 }
 
 /// Who must be told, and what, in place of a message that cannot be passed on.

@@ -34,27 +34,33 @@ impl OwnIds {
 #[derive(Default)]
 pub struct Questions<Asker> {
     ids: OwnIds,
-    open: HashMap<Id, (Asker, Id)>,
+    /// By the id that the client has: the asker, and its own id and progress token.
+    open: HashMap<Id, (Asker, Id, Option<String>)>,
 }
 
-impl<Asker: PartialEq> Questions<Asker> {
+impl<Asker: Copy + PartialEq> Questions<Asker> {
     /// A server's request as the client is to see it.
     pub fn ask(&mut self, asker: Asker, own: Id, question: &Message) -> Message {
-        let id = self.ids.issue();
-        self.open.insert(id.clone(), (asker, own));
-        question.with_id(&id)
+        const TOKEN: [&str; 2] = ["_meta", "progressToken"];
+        let (id, token) = (self.ids.issue(), question.get(&TOKEN));
+        self.open.insert(id.clone(), (asker, own, token.map(str::to_owned)));
+        let question = question.with_id(&id);
+        if token.is_some() { question.with(&TOKEN, &id.to_string()) } else { question }
     }
 
-    /// A client's reply as its server is to see it, unless nobody waits for it.
-    pub fn answer(&mut self, reply: &Message) -> Option<(Asker, Message)> {
-        let (asker, own) = self.open.remove(&reply.id()?)?;
-        Some((asker, reply.with_id(&own)))
+    /// A client's reply, or its progress towards one, as the server is to see it, unless nobody waits for it.
+    pub fn answer(&mut self, message: &Message) -> Option<(Asker, Message)> {
+        if let Some(id) = message.reply_id() {
+            return self.open.remove(&id).map(|(asker, own, _)| (asker, message.with_id(&own)));
+        }
+        let (asker, _, token) = self.open.get(&Id::parse(message.get(&["progressToken"])?))?;
+        Some((*asker, message.with(&["progressToken"], token.as_ref()?)))
     }
 
     /// A server's cancellation as the client is to see it, if it takes back an open question.
     pub fn withdraw(&mut self, asker: Asker, cancellation: &Message) -> Option<Message> {
-        let asked = (asker, mcp::cancelled_id(cancellation)?);
-        let (id, _) = self.open.extract_if(|_, open| *open == asked).next()?;
+        let own = mcp::cancelled_id(cancellation)?;
+        let (id, _) = self.open.extract_if(|_, open| open.0 == asker && open.1 == own).next()?;
         Some(cancellation.with(&["requestId"], &id.to_string()))
     }
 }

@@ -11,6 +11,9 @@ use crate::identity::{Digest, digest};
 const MAX_PAGES: usize = 10_000;
 const MAX_LIST_BYTES: usize = weir_proto::MAX_MESSAGE_BYTES - 4096;
 
+/// Pages may repeat items, but a server that has nothing new for this many in a row ignores its cursors.
+const MAX_REPEATED_PAGES: usize = 8;
+
 /// Starts the URI of a resource that two servers both have. The server's name and the real URI follow.
 const QUALIFIED_URI: &str = "weir://";
 /// Clients add their own prefix to a name, and providers reject one above 64 characters.
@@ -139,22 +142,37 @@ pub struct Pages {
     items: Vec<String>,
     seen: HashSet<Digest>,
     cursors: HashSet<String>,
+    is_cursor_empty: bool,
+    repeated_pages: usize,
+    /// The shortest `ttlMs` of any page.
+    lifetime: Option<u64>,
     bytes: usize,
 }
 
 impl Pages {
     pub fn new(kind: ListKind) -> Self {
-        Self { kind, first: None, items: Vec::new(), seen: HashSet::new(), cursors: HashSet::new(), bytes: 0 }
+        let (first, items, seen, cursors) = Default::default();
+        Self {
+            kind,
+            first,
+            items,
+            seen,
+            cursors,
+            is_cursor_empty: false,
+            repeated_pages: 0,
+            lifetime: None,
+            bytes: 0,
+        }
     }
 
     pub fn add(&mut self, result: &str) -> Paging {
-        let field = self.kind.names().field;
-        let [items, cursor] = json::fields(result, [field, "nextCursor"]);
+        let [items, cursor, lifetime] =
+            json::fields(result, [self.kind.names().field, "nextCursor", "ttlMs"]);
         // Go servers write an empty list as `null`.
         let Some(items) = items.filter(|items| items.starts_with('[') || *items == "null") else {
             return Paging::Failed("the server's answer holds no list");
         };
-        let cursor = cursor.filter(|cursor| !matches!(*cursor, "null" | "\"\""));
+        let cursor = cursor.filter(|cursor| *cursor != "null");
         if cursor.is_none() && self.first.is_none() {
             return Paging::Done(result.to_owned());
         }
@@ -162,24 +180,59 @@ impl Pages {
         if self.bytes > MAX_LIST_BYTES || self.cursors.len() >= MAX_PAGES {
             return Paging::Failed("the server's list has more than 10,000 pages or 128 MiB");
         }
-        let first = self.first.get_or_insert_with(|| result.to_owned());
-        let fresh = json::items(items)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|item| self.seen.insert(digest([item])));
-        let before = self.items.len();
-        self.items.extend(fresh.map(str::to_owned));
-        let repeats_itself = self.items.len() == before && items.len() > "null".len();
+        self.first.get_or_insert_with(|| result.to_owned());
+        self.lifetime = self.lifetime.into_iter().chain(lifetime.and_then(|ttl| ttl.parse().ok())).min();
+        self.is_cursor_empty = cursor == Some("\"\"");
+        let (items, before) = (json::items(items).unwrap_or_default(), self.items.len());
+        let fresh = items.iter().filter(|item| self.seen.insert(digest([item])));
+        self.items.extend(fresh.map(|item| (*item).to_owned()));
+        let is_repeat = self.items.len() == before && !items.is_empty();
+        self.repeated_pages = if is_repeat { self.repeated_pages + 1 } else { 0 };
         match cursor {
-            Some(cursor) if !repeats_itself && self.cursors.insert(cursor.to_owned()) => {
+            Some(cursor)
+                if self.repeated_pages < MAX_REPEATED_PAGES && self.cursors.insert(cursor.to_owned()) =>
+            {
                 Paging::More(cursor.to_owned())
             }
-            _ => {
-                let mut whole =
-                    Object::parse(first).unwrap_or_default().with(field, json::array(&self.items));
-                whole.remove("nextCursor");
-                Paging::Done(whole.to_string())
-            }
+            _ => Paging::Done(self.joined()),
         }
+    }
+
+    /// The list so far, if its last cursor is empty. That is a cursor like any other, but some servers mean
+    /// the end by it, and refuse it.
+    pub fn perhaps_whole(&self) -> Option<String> {
+        self.is_cursor_empty.then(|| self.joined())
+    }
+
+    fn joined(&self) -> String {
+        let first = self.first.as_deref().and_then(Object::parse).unwrap_or_default();
+        let mut whole = first.with(self.kind.names().field, json::array(&self.items));
+        whole.remove("nextCursor");
+        self.lifetime.iter().for_each(|lifetime| whole.set("ttlMs", lifetime.to_string()));
+        whole.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_an_empty_cursor_nor_a_page_of_repeats_ends_a_list() {
+        let mut pages = Pages::new(ListKind::Tools);
+        assert!(matches!(pages.add(r#"{"tools":[1],"nextCursor":"","ttlMs":9}"#), Paging::More(_)));
+        assert_eq!(pages.perhaps_whole().unwrap(), r#"{"tools":[1],"ttlMs":9}"#);
+        assert!(matches!(pages.add(r#"{"tools":[1],"nextCursor":"b","ttlMs":0}"#), Paging::More(_)));
+        assert_eq!(pages.perhaps_whole(), None);
+        assert!(
+            matches!(pages.add(r#"{"tools":[2]}"#), Paging::Done(whole) if whole == r#"{"tools":[1,2],"ttlMs":0}"#)
+        );
+    }
+
+    #[test]
+    fn a_server_that_ignores_its_cursors_is_not_followed_for_long() {
+        let mut pages = Pages::new(ListKind::Tools);
+        let mut paging = (0..20).map(|n| pages.add(&format!(r#"{{"tools":[1],"nextCursor":"{n}"}}"#)));
+        assert!(paging.any(|paging| matches!(paging, Paging::Done(_))));
     }
 }

@@ -2,6 +2,7 @@
 //! none of those parts. The names and the envelope, which the shim needs too, are in `weir_proto`.
 
 mod canonical;
+mod content;
 mod errors;
 mod ids;
 mod introduction;
@@ -10,7 +11,8 @@ mod meta;
 mod subscriptions;
 
 pub use self::canonical::canonical;
-pub use self::errors::{Refusal, failure, reason_of};
+pub use self::content::{map_blocks, map_items, text_block};
+pub use self::errors::{Refusal, failure, reason_of, required_elicitations};
 pub use self::ids::{OwnIds, Questions};
 pub use self::introduction::{Introduction, Profile};
 pub use self::lists::{ListKind, Pages, Paging, announcing_changes, is_read_only};

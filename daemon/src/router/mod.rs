@@ -12,8 +12,19 @@ pub mod pool;
 
 use std::time::Instant;
 
+use weir_proto::Message;
+
+const ELICITATION_COMPLETE: &str = "notifications/elicitation/complete";
+
 /// A result that starts a task is far smaller than this, so larger ones are not searched for one.
 const TASK_RESULT_BYTES: usize = 4096;
+
+/// The most tasks, links or the like that are remembered for one connection or process.
+const MAX_REMEMBERED: usize = 65_536;
+
+fn asks_for_task(request: &Message) -> bool {
+    request.body().contains("\"task\"") && request.get(&["task"]).is_some()
+}
 
 /// The time of a router's inputs, and what they have called for so far.
 pub struct Turn<Action> {

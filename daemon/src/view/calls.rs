@@ -67,7 +67,11 @@ impl View {
                 out.to_server.push(call);
             }
             Verdict::LookUp(tool, said) => {
-                out.to_client.push(said.reply_to(&id, request));
+                // Only a task or an error may answer a call that asks for a task.
+                out.to_client.push(match request.get(&["task"]).filter(|_| said.is_error) {
+                    Some(_) => Message::error(&id, mcp::code::INVALID_PARAMS, &said.texts.concat()),
+                    None => said.reply_to(&id, request),
+                });
                 let (server, tool) = tool
                     .map_or_else(|| (None, Arc::from(&*name)), |tool| (Some(tool.server), tool.real.clone()));
                 out.facts.push((

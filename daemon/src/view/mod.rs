@@ -26,7 +26,7 @@ pub use self::stub::one_line;
 pub use self::toolset::{ServerView, Toolset};
 use crate::config::{Mode, Plan};
 use crate::ledger::Fact;
-use crate::protocol::{Introduction, ListKind, OwnIds, Pages, Paging, failure};
+use crate::protocol::{Introduction, ListKind, OwnIds, Pages, Paging, failure, text_block};
 use crate::router::merge::{ABSENT_KEY, ORIGINS_KEY};
 use crate::stage::{Output, Stage};
 
@@ -108,6 +108,9 @@ impl View {
 
     fn add_page(&mut self, mut fetch: Fetch, reply: Message, out: &mut Output) {
         let outcome = match reply.kind() {
+            Kind::Error if let Some(result) = fetch.pages.perhaps_whole() => {
+                Ok(Message::result(&fetch.id, &self.take_list(&result, out)))
+            }
             Kind::Error => Err(reply),
             _ => match fetch.pages.add(reply.body()) {
                 Paging::More(cursor) => {
@@ -251,8 +254,4 @@ impl Said {
         }
         Message::result(id, &Era::of(request).complete(&result.to_string()))
     }
-}
-
-fn text_block(text: &str) -> String {
-    format!(r#"{{"type":"text","text":{}}}"#, json::encode(text))
 }

@@ -124,6 +124,12 @@ impl Toolset {
             let form = match offer.mode.form() {
                 _ if (has_interface && *shows_interfaces) || offer.pins(&real) => Form::Whole,
                 Form::Stub if !stub::is_worthwhile(definition, offer.mode) => Form::Whole,
+                // A helper cannot be called as a task.
+                Form::Unlisted
+                    if json::get(definition, &["execution", "taskSupport"]) == Some("\"required\"") =>
+                {
+                    Form::Whole
+                }
                 form => form,
             };
             let (mode, shortens, definition) = (offer.mode, *shortens && !has_interface, definition.into());

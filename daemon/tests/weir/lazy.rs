@@ -234,7 +234,7 @@ fn a_helper_yields_its_name_to_a_servers_tool() {
 fn all_pages_are_served_as_one_even_if_the_cursor_never_ends() {
     let home = Home::new();
     for flags in [&["--mode", "stub-only", "--no-compress"][..], &["--on-demand"]] {
-        for paging in [["--page", "3"], ["--cursor", "again"]] {
+        for paging in [["--page", "3"], ["--cursor", "again"], ["--cursor", ""]] {
             let list = home.session(&[flags, &[server()], &paging].concat()).result("tools/list", json!({}));
             assert_eq!((list["tools"].as_array().unwrap().len(), list.get("nextCursor")), (8, None));
         }

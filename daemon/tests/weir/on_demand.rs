@@ -211,6 +211,7 @@ fn a_slow_start_does_not_hold_up_what_the_cache_can_answer() {
     let mut client = open();
     let call = client.start_call("echo", json!({}));
     wait_until("the server is starting", || home.starts("seen").len() == 2);
+    client.result("ping", json!({}));
     assert_eq!((client.tools().len(), open().tools().len()), (8, 8));
     home.write("go.out", "");
     assert!(client.reply(&call)["result"].is_object());
@@ -239,4 +240,21 @@ fn a_client_of_another_protocol_version_is_not_answered_from_the_cache_or_by_a_s
         });
         assert_eq!(home.starts("seen").len(), 2);
     }
+}
+
+#[test]
+fn a_stream_that_the_server_fails_is_ended_for_resources_and_opened_again_for_lists() {
+    let home = Home::new();
+    let mut client = on_demand(&home, &["--era", "modern"]).in_era(true).opened();
+    let [_, resources] = [json!({"promptsListChanged": true}), json!({"resourceSubscriptions": ["a://x"]})]
+        .map(|filter| {
+            let stream = client.start("subscriptions/listen", json!({"notifications": filter}));
+            client.expect("notifications/subscriptions/acknowledged");
+            stream
+        });
+    client.call("end_streams", json!({}));
+    assert_eq!(client.reply(&resources)["error"]["message"], "The stream broke");
+    client.tools();
+    client.call("notify", json!({"method": "notifications/prompts/list_changed"}));
+    client.expect("notifications/prompts/list_changed");
 }

@@ -136,6 +136,19 @@ fn an_answer_to_the_old_server_never_reaches_the_new_one() {
 }
 
 #[test]
+fn an_answer_in_a_batch_reaches_the_new_server_under_its_own_id() {
+    let home = Home::new();
+    let mut client = home.session(&[server(), "--record", "seen"]);
+    kill_daemon(&home);
+    client.start_call("ask", json!({"method": "roots/list"}));
+    let question = client.expect("roots/list");
+    client.send(json!([{"id": question["id"], "result": {}}]));
+    wait_until("it has arrived", || {
+        home.recorded("seen").last().unwrap().1 == json!([{"id": 0, "result": {}}])
+    });
+}
+
+#[test]
 fn no_half_message_reaches_the_client() {
     let home = Home::new();
     let mut client = home.session(&[server()]);

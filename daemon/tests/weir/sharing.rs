@@ -191,7 +191,11 @@ fn subscriptions_and_log_levels_are_kept_apart() {
     clients[0].result("resources/unsubscribe", json!({"uri": "a://x"}));
     clients[2]
         .call("notify", json!({"method": "notifications/resources/updated", "params": {"uri": "a://x"}}));
-    clients[2].call("notify", json!({"method": "notifications/message", "params": {"level": "info"}}));
+    // What is logged during a call is for its caller alone, and only at that caller's level.
+    for caller in [0, 2] {
+        clients[caller]
+            .call("notify", json!({"method": "notifications/message", "params": {"level": "info"}}));
+    }
     let heard = clients.each_mut().map(|client| {
         client.result("ping", json!({}));
         client.unread.iter().map(|message| message["method"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
@@ -251,4 +255,28 @@ fn a_shared_server_that_dies_costs_each_call_one_error_and_is_opened_once_more()
     assert_eq!(home.received("seen", "initialize").len(), 2);
     // No progress token was made up either.
     assert!(home.received("seen", "tools/call").iter().all(|call| call["params"].get("_meta").is_none()));
+}
+
+#[test]
+fn the_end_of_an_elicitation_is_told_to_the_client_that_began_it() {
+    let home = Home::new();
+    let [mut a, mut b] = [0, 1].map(|_| sharer(&home).opened());
+    let (params, method) = (json!({"elicitationId": "e"}), "notifications/elicitation/complete");
+    let call = a.start_call("ask", json!({"method": "elicitation/create", "params": params}));
+    let question = a.expect("elicitation/create");
+    a.answer(&question, json!({"action": "accept"}));
+    a.reply(&call);
+    b.call("notify", json!({"method": method, "params": params}));
+    a.expect(method);
+    assert!(b.unread.is_empty());
+}
+
+#[test]
+fn a_tasks_progress_goes_on_after_its_call() {
+    let home = Home::new();
+    let mut client = sharer(&home).opened();
+    client.result("tools/call", json!({"name": "echo", "task": {}, "_meta": {"progressToken": "mine"}}));
+    let params = home.received("seen", "tools/call")[0]["params"]["_meta"].clone();
+    client.call("notify", json!({"method": "notifications/progress", "params": params}));
+    assert_eq!(client.expect("notifications/progress")["params"]["progressToken"], "mine");
 }

@@ -3,6 +3,7 @@
 //! Calls cross in the client's era. Subscriptions cross in the older form whatever the eras are, as
 //! `resources/subscribe` and plain notifications, because the endpoint keeps its client's streams itself.
 
+mod older;
 mod to_legacy;
 mod to_modern;
 mod watch;
@@ -20,11 +21,17 @@ use crate::protocol::{Introduction, OwnIds, failure, reason_of};
 /// Some older servers ignore a probe. Clients wait 3 s for theirs, so ours must end before that.
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
-/// What a bridge wants sent.
-#[derive(Default)]
+/// The time of a bridge's input, and what it wants sent.
 pub struct Crossing {
+    now: Instant,
     pub to_client: Vec<Message>,
     pub to_server: Vec<Message>,
+}
+
+impl Crossing {
+    pub fn at(now: Instant) -> Self {
+        Self { now, to_client: Vec::new(), to_server: Vec::new() }
+    }
 }
 
 /// What a server said of itself, in either era. Each field is JSON text.
@@ -72,20 +79,20 @@ enum Translation {
 
 impl Bridge {
     /// Opens the server in the client's era, and in the other if it refuses that.
-    pub fn open(client: Introduction, now: Instant, out: &mut Crossing) -> Self {
+    pub fn open(client: Introduction, out: &mut Crossing) -> Self {
         let mut bridge = Self { client, ids: OwnIds::default(), state: State::Failed(String::new()) };
-        bridge.retry(now, out);
+        bridge.retry(out);
         bridge
     }
 
     /// Opens a server again that could not be opened.
-    pub fn retry(&mut self, now: Instant, out: &mut Crossing) {
+    pub fn retry(&mut self, out: &mut Crossing) {
         let State::Failed(reason) = &mut self.state else { return };
         let eras = match self.client.era {
             Era::Legacy => vec![Era::Modern, Era::Legacy],
             Era::Modern => vec![Era::Legacy, Era::Modern],
         };
-        let deadline = (self.client.era == Era::Modern).then(|| now + PROBE_PATIENCE);
+        let deadline = (self.client.era == Era::Modern).then(|| out.now + PROBE_PATIENCE);
         let earlier_failure = Some(std::mem::take(reason)).filter(|reason| !reason.is_empty());
         let id = self.send_opening(self.client.era, out);
         self.state = State::Opening(Opening {
@@ -122,16 +129,33 @@ impl Bridge {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        if let State::Opening(opening) = &self.state { opening.deadline } else { None }
+        match &self.state {
+            State::Opening(opening) => opening.deadline,
+            State::Ready(ready) => match &ready.translation {
+                Translation::None => None,
+                Translation::ToLegacy(translation) => translation.deadline(),
+                Translation::ToModern(translation) => translation.deadline(),
+            },
+            State::Failed(_) => None,
+        }
     }
 
-    pub fn on_timer(&mut self, now: Instant, out: &mut Crossing) {
-        if let State::Opening(opening) = &mut self.state
-            && opening.deadline.take_if(|due| *due <= now).is_some()
-        {
-            // The server may be stateless and slow, so the probe is kept as the last resort.
-            opening.eras.insert(0, Era::Modern);
-            self.try_next_era(None, out);
+    pub fn on_timer(&mut self, out: &mut Crossing) {
+        if self.deadline().is_none_or(|due| due > out.now) {
+            return;
+        }
+        match &mut self.state {
+            State::Opening(opening) => {
+                // The server may be stateless and slow, so the probe is kept as the last resort.
+                opening.eras.insert(0, Era::Modern);
+                self.try_next_era(None, out);
+            }
+            State::Ready(ready) => match &mut ready.translation {
+                Translation::None => {}
+                Translation::ToLegacy(translation) => translation.on_timer(out),
+                Translation::ToModern(translation) => translation.on_timer(out),
+            },
+            State::Failed(_) => {}
         }
     }
 
@@ -171,15 +195,14 @@ impl Bridge {
             instructions: instructions.map(str::to_owned),
             info: info.or_else(|| reply.get(&["_meta", meta::SERVER_INFO])).map(str::to_owned),
         };
-        let as_server_sees_it = self.client.in_era(era);
         let watch = (era == Era::Modern)
-            .then(|| Watch::open(as_server_sees_it.clone(), &description.capabilities, out));
+            .then(|| Watch::open(self.client.in_era(era), &description.capabilities, out));
         if era == Era::Legacy {
             out.to_server.push(Message::notification(mcp::INITIALIZED, "{}"));
         }
         let translation = match (self.client.era, era) {
             (Era::Modern, Era::Legacy) => Translation::ToLegacy(ToLegacy::new(&description)),
-            (Era::Legacy, Era::Modern) => Translation::ToModern(ToModern::new(as_server_sees_it)),
+            (Era::Legacy, Era::Modern) => Translation::ToModern(ToModern::new(&self.client)),
             _ => Translation::None,
         };
         let ready = State::Ready(Box::new(Ready { description, watch, translation }));

@@ -3,17 +3,32 @@
 //! and the client's retry carries the answer and takes the call's place. The call is never sent twice.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
 use weir_proto::mcp::{self, meta};
 use weir_proto::{Id, Kind, Message, json};
 
 use super::{Crossing, Description};
-use crate::protocol::{LOG_LEVELS, ListKind, OwnIds, failure, severity, without_meta};
+use crate::protocol::{
+    LOG_LEVELS, ListKind, OwnIds, failure, reason_of, required_elicitations, severity, without_meta,
+};
+use crate::router::ELICITATION_COMPLETE;
 
 /// The requests whose result may ask for input.
 const CARRIERS: [&str; 3] = [mcp::TOOLS_CALL, mcp::PROMPTS_GET, mcp::RESOURCES_READ];
 /// The most calls that wait for a retry. A client need never retry, so the oldest is then given up.
 const MAX_PARKED: usize = 256;
+/// Each question that can ride on a call, and the capability that the call must declare for it.
+const QUESTIONS: [(&str, &str); 3] = [
+    (mcp::ROOTS_LIST, "roots"),
+    ("elicitation/create", "elicitation"),
+    ("sampling/createMessage", "sampling"),
+];
+/// How long a request that can carry no question may be stuck behind one. It is less than a list is waited for.
+const STUCK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a retry is waited for where another call may have asked the question, and waits for its answer.
+const DOUBT_PATIENCE: Duration = Duration::from_mins(10);
+const NO_ANSWER: &str = "The client gave no answer.";
 
 pub struct ToLegacy {
     ids: OwnIds,
@@ -29,16 +44,22 @@ pub struct ToLegacy {
     waiting: Vec<Message>,
     /// Whether the server gave up asking for roots before it could be answered.
     missed_roots: bool,
+    /// When the waiting questions are refused, if a request that cannot carry them is still open.
+    stuck: Option<Instant>,
+    /// When the questions that each of these calls carries are refused, oldest first.
+    doubtful: Vec<(Instant, u64)>,
 }
 
 struct Call {
     method: String,
+    /// The tool, prompt or resource, which a retry must name again.
+    subject: Option<String>,
     /// The client's request that waits for it. `None` between a question and its retry.
     caller: Option<Caller>,
     /// The progress token that the server has.
     token: Option<String>,
     /// The questions that the next retry answers, by their keys.
-    asked: HashMap<String, Id>,
+    asked: HashMap<String, Message>,
     /// The server's reply, where it came before the retry.
     reply: Option<Message>,
 }
@@ -47,6 +68,23 @@ struct Caller {
     id: Id,
     token: Option<String>,
     level: Option<usize>,
+    capabilities: Option<String>,
+}
+
+impl Call {
+    fn is_carrier(&self) -> bool {
+        CARRIERS.contains(&&*self.method)
+    }
+
+    /// Whether it can carry a question now, or may once it is retried.
+    fn may_carry(&self, question: &Message) -> bool {
+        let needed = QUESTIONS.iter().find(|(method, _)| *method == question.method());
+        let declared = self.caller.as_ref().and_then(|caller| caller.capabilities.as_deref());
+        self.is_carrier()
+            && declared
+                .zip(needed)
+                .is_none_or(|(declared, (_, needed))| json::get(declared, &[needed]).is_some())
+    }
 }
 
 impl ToLegacy {
@@ -61,6 +99,8 @@ impl ToLegacy {
             last_id: 0,
             waiting: Vec::new(),
             missed_roots: false,
+            stuck: None,
+            doubtful: Vec::new(),
         }
     }
 
@@ -77,17 +117,27 @@ impl ToLegacy {
                 call.map(|(upstream, _)| *upstream)
                     .into_iter()
                     .for_each(|upstream| self.give_up(upstream, out));
+                self.ask(out);
             }
             None => out.to_server.push(message.clone()),
         }
     }
 
     fn on_request(&mut self, id: Id, request: &Message, out: &mut Crossing) {
-        let token = request.get(&["_meta", "progressToken"]).map(str::to_owned);
-        let caller =
-            Caller { id, token: token.clone(), level: severity(request, &["_meta", meta::LOG_LEVEL]) };
-        if let Some(state) = request.get_str(&["requestState"]) {
-            return self.resume(&state, caller, request, out);
+        let [name, uri, state, extras] =
+            json::fields(request.body(), ["name", "uri", "requestState", "_meta"]);
+        let [token, capabilities] =
+            json::fields(extras.unwrap_or("{}"), ["progressToken", meta::CAPABILITIES])
+                .map(|part| part.map(str::to_owned));
+        let subject = name.or(uri).and_then(json::string).map(String::from);
+        let caller = Caller {
+            id,
+            token: token.clone(),
+            level: severity(request, &["_meta", meta::LOG_LEVEL]),
+            capabilities,
+        };
+        if let Some(state) = state.and_then(json::string) {
+            return self.resume(&state, subject.as_deref(), caller, request, out);
         }
         if let Some(level) =
             caller.level.filter(|level| self.can_log && self.level.is_none_or(|set| *level < set))
@@ -108,53 +158,95 @@ impl ToLegacy {
         out.to_server.push(request.with_body(&params).with_id(&Id::Number(self.last_id)));
         self.calls.insert(
             self.last_id,
-            Call { method, caller: Some(caller), token, asked: HashMap::new(), reply: None },
+            Call { method, subject, caller: Some(caller), token, asked: HashMap::new(), reply: None },
         );
         self.ask(out);
     }
 
-    fn resume(&mut self, state: &str, caller: Caller, retry: &Message, out: &mut Crossing) {
+    fn resume(
+        &mut self,
+        state: &str,
+        subject: Option<&str>,
+        caller: Caller,
+        retry: &Message,
+        out: &mut Crossing,
+    ) {
         let upstream = state.strip_prefix(&self.state_prefix).and_then(|id| id.parse().ok()).unwrap_or(0);
-        let Some(call) = self
-            .calls
-            .get_mut(&upstream)
-            .filter(|call| call.caller.is_none() && call.method == retry.method())
-        else {
+        let Some(call) = self.calls.get_mut(&upstream).filter(|call| {
+            call.caller.is_none() && call.method == retry.method() && call.subject.as_deref() == subject
+        }) else {
             let reason = "The call that this retry continues is no longer open, and its outcome is unknown. It was not repeated.";
             return out.to_client.push(Message::error(&caller.id, mcp::code::INVALID_PARAMS, reason));
         };
         for (key, question) in call.asked.drain() {
-            out.to_server.push(match retry.get(&["inputResponses", &key]) {
-                Some(answer) => Message::result(&question, answer),
-                None => failure(&question, "The client gave no answer."),
-            });
+            match question.id().zip(retry.get(&["inputResponses", &key])) {
+                Some((id, answer)) => out.to_server.push(Message::result(&id, answer)),
+                None => self.waiting.push(question),
+            }
         }
+        self.doubtful.retain(|(_, doubtful)| *doubtful != upstream);
         call.caller = Some(caller);
-        match call.reply.take() {
-            Some(reply) => self.on_reply(upstream, reply, out),
-            None => self.ask(out),
+        if let Some(reply) = call.reply.take() {
+            self.on_reply(upstream, reply, out);
+        }
+        self.ask(out);
+    }
+
+    /// Puts the waiting questions to the client. What no call can have asked is refused, but for the roots,
+    /// which a server asks for as it starts.
+    fn ask(&mut self, out: &mut Crossing) {
+        while !self.waiting.is_empty()
+            && let Some((&newest, _)) = self.calls.iter().rev().find(|(_, call)| {
+                call.caller.is_some() && self.waiting.iter().any(|question| call.may_carry(question))
+            })
+        {
+            self.ask_on(newest, out);
+        }
+        let is_stray = |question: &mut Message| {
+            question.method() != mcp::ROOTS_LIST && !self.calls.values().any(|call| call.may_carry(question))
+        };
+        refuse(self.waiting.extract_if(.., is_stray), out);
+        let is_stuck = !self.waiting.is_empty() && self.calls.values().any(|call| call.caller.is_some());
+        self.stuck = is_stuck.then(|| self.stuck.unwrap_or(out.now + STUCK_PATIENCE));
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.stuck.into_iter().chain(self.doubtful.first().map(|(due, _)| *due)).min()
+    }
+
+    pub fn on_timer(&mut self, out: &mut Crossing) {
+        let now = out.now;
+        if self.stuck.take_if(|due| *due <= now).is_some() {
+            self.missed_roots |= self.waiting.iter().any(|question| question.method() == mcp::ROOTS_LIST);
+            refuse(self.waiting.drain(..), out);
+        }
+        for (_, upstream) in self.doubtful.extract_if(.., |(due, _)| *due <= now) {
+            refuse(
+                self.calls
+                    .get_mut(&upstream)
+                    .into_iter()
+                    .flat_map(|call| call.asked.drain().map(|(_, question)| question)),
+                out,
+            );
         }
     }
 
-    /// Puts the waiting questions to the client, on the newest call that can carry them.
-    fn ask(&mut self, out: &mut Crossing) {
-        let mut carriers = self
-            .calls
-            .iter_mut()
-            .rev()
-            .filter(|(_, call)| call.caller.is_some() && CARRIERS.contains(&&*call.method));
-        let Some((upstream, call)) = (!self.waiting.is_empty()).then(|| carriers.next()).flatten() else {
-            return;
-        };
+    fn ask_on(&mut self, upstream: u64, out: &mut Crossing) {
+        if self.calls.values().filter(|call| call.caller.is_some()).count() > 1 {
+            self.doubtful.push((out.now + DOUBT_PATIENCE, upstream));
+        }
+        let call = self.calls.get_mut(&upstream).expect("the caller has found it");
+        let carried: Vec<Message> =
+            self.waiting.extract_if(.., |question| call.may_carry(question)).collect();
         let mut requests = json::Object::default();
-        for (index, question) in self.waiting.drain(..).enumerate() {
+        for (index, question) in carried.into_iter().enumerate() {
             let mut params = json::Object::parse(question.body()).unwrap_or_default();
             params.remove("elicitationId");
             requests.set(
                 &format!("q{index}"),
                 format!(r#"{{"method":{},"params":{params}}}"#, json::encode(&question.method())),
             );
-            call.asked.extend(question.id().map(|id| (format!("q{index}"), id)));
+            call.asked.insert(format!("q{index}"), question.clone());
         }
         let state = json::encode(&format!("{}{upstream}", self.state_prefix));
         let result =
@@ -169,19 +261,20 @@ impl ToLegacy {
 
     fn give_up(&mut self, upstream: u64, out: &mut Crossing) {
         let Some(call) = self.calls.remove(&upstream) else { return };
-        out.to_server
-            .extend(call.asked.values().map(|question| failure(question, "The client gave no answer.")));
+        self.doubtful.retain(|(_, doubtful)| *doubtful != upstream);
+        refuse(call.asked.into_values(), out);
         out.to_server.push(mcp::cancellation(&Id::Number(upstream), "the client has given up"));
     }
 
     pub fn on_server_message(&mut self, message: Message, out: &mut Crossing) {
         match (message.id(), &*message.method()) {
             (Some(Id::Number(upstream)), _) if message.is_reply() => {
-                self.on_reply(upstream, message.clone(), out)
+                self.on_reply(upstream, message.clone(), out);
+                self.ask(out);
             }
             (_, _) if message.is_reply() => {}
             (Some(id), mcp::PING) => out.to_server.push(Message::result(&id, "{}")),
-            (Some(_), mcp::ROOTS_LIST | "elicitation/create" | "sampling/createMessage") => {
+            (Some(_), method) if QUESTIONS.iter().any(|(known, _)| *known == method) => {
                 self.waiting.push(message.detached());
                 self.ask(out);
             }
@@ -195,9 +288,7 @@ impl ToLegacy {
                 let withdrawn = self.waiting.extract_if(.., |question| question.id() == id);
                 self.missed_roots |=
                     withdrawn.last().is_some_and(|question| question.method() == mcp::ROOTS_LIST);
-                self.calls
-                    .values_mut()
-                    .for_each(|call| call.asked.retain(|_, question| Some(&*question) != id.as_ref()));
+                self.calls.values_mut().for_each(|call| call.asked.retain(|_, question| question.id() != id));
             }
             (None, mcp::PROGRESS) => {
                 let token = message.get(&["progressToken"]).map(Id::parse);
@@ -213,7 +304,7 @@ impl ToLegacy {
                     out.to_client.push(message.clone());
                 }
             }
-            (None, "notifications/elicitation/complete") => {}
+            (None, ELICITATION_COMPLETE) => {}
             (None, _) => out.to_client.push(message.clone()),
         }
     }
@@ -227,9 +318,7 @@ impl ToLegacy {
         };
         let reply = reply.with_id(&caller.id);
         if reply.kind() == Kind::Error {
-            // "Resource not found" changed its number.
-            let is_not_found = reply.get(&["code"]) == Some("-32002");
-            return out.to_client.push(if is_not_found { reply.with(&["code"], "-32602") } else { reply });
+            return out.to_client.push(with_modern_code(reply));
         }
         let mut result =
             json::Object::parse(reply.body()).unwrap_or_default().with("resultType", "\"complete\"");
@@ -240,5 +329,30 @@ impl ToLegacy {
             result.set("_meta", json::set(result.get("_meta").unwrap_or("{}"), &[meta::SERVER_INFO], info));
         }
         out.to_client.push(reply.with_body(&result.to_string()));
+    }
+}
+
+fn refuse(questions: impl Iterator<Item = Message>, out: &mut Crossing) {
+    out.to_server.extend(questions.filter_map(|question| Some(failure(&question.id()?, NO_ANSWER))));
+}
+
+fn with_modern_code(error: Message) -> Message {
+    match error.get(&["code"]) {
+        // "Resource not found" changed its number.
+        Some("-32002") => error.with(&["code"], "-32602"),
+        // This one is gone, so the user must find the pages in its text.
+        Some("-32042") => {
+            let pages =
+                required_elicitations(&error).into_iter().filter_map(|asked| json::get_str(asked, &["url"]));
+            let reason = format!(
+                "{} Open {} and then try again.",
+                reason_of(&error),
+                pages.collect::<Vec<_>>().join(" and ")
+            );
+            error
+                .with(&["code"], &mcp::code::INTERNAL_ERROR.to_string())
+                .with(&["message"], &json::encode(&reason))
+        }
+        _ => error,
     }
 }

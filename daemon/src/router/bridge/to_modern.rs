@@ -2,18 +2,23 @@
 //! and a result that asks for input becomes requests to the client and then a retry.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
-use weir_proto::mcp::{self, meta};
+use weir_proto::mcp::{self, Era, meta};
 use weir_proto::{Id, Kind, Message, json};
 
-use super::Crossing;
+use super::{Crossing, older};
 use crate::protocol::{Introduction, OwnIds, failure, reason_of, severity};
 
 /// A server that still wants input after this many retries is taken to be stuck.
 const MAX_ROUNDS: u32 = 64;
+/// A server that asks for a retry and for no input waits for something else. Each round pauses this much longer.
+const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct ToModern {
+    /// The client as the server sees it, and its real revision.
     client: Introduction,
+    version: String,
     ids: OwnIds,
     /// The level that the client has set, as JSON text. Until then, a session's server may log anything.
     level: String,
@@ -23,6 +28,8 @@ pub struct ToModern {
     attempts: HashMap<Id, Id>,
     /// For each question put to the client, its call and the server's key for it.
     questions: HashMap<Id, (Id, String)>,
+    /// When to retry the calls that wait for no answer.
+    paused: Vec<(Instant, Id)>,
 }
 
 struct Call {
@@ -33,10 +40,12 @@ struct Call {
 }
 
 impl ToModern {
-    pub fn new(client: Introduction) -> Self {
+    pub fn new(client: &Introduction) -> Self {
         let level = json::encode("debug");
         Self {
-            client,
+            client: client.in_era(Era::Modern),
+            version: client.version.trim_matches('"').to_owned(),
+            paused: Vec::new(),
             ids: OwnIds::default(),
             level,
             calls: HashMap::new(),
@@ -80,6 +89,7 @@ impl ToModern {
     fn give_up(&mut self, call: &Id, out: &mut Crossing) {
         const REASON: &str = "the call has ended";
         self.calls.remove(call);
+        self.paused.retain(|(_, paused)| paused != call);
         out.to_server.extend(
             self.attempts.extract_if(|_, of| of == call).map(|(id, _)| mcp::cancellation(&id, REASON)),
         );
@@ -94,15 +104,13 @@ impl ToModern {
         else {
             return;
         };
-        let [kind, requests, state, structured] = json::fields(
-            message.body(),
-            ["resultType", "inputRequests", "requestState", "structuredContent"],
-        );
+        let [kind, requests, state] =
+            json::fields(message.body(), ["resultType", "inputRequests", "requestState"]);
         if kind != Some("\"input_required\"") {
-            return out.to_client.push(for_session(
-                &message.with_id(&id),
+            return out.to_client.push(older::reply(
+                message.with_id(&id),
                 &call.request.method(),
-                structured,
+                &self.version,
             ));
         }
         if call.rounds >= MAX_ROUNDS {
@@ -116,7 +124,11 @@ impl ToModern {
             answers: json::Object::default(),
             ..call
         };
-        for (key, request) in requests.and_then(json::Object::parse).unwrap_or_default().iter() {
+        let requests = requests.and_then(json::Object::parse).unwrap_or_default();
+        if requests.is_empty() {
+            self.paused.push((out.now + PAUSE * (call.rounds - 1), id.clone()));
+        }
+        for (key, request) in requests.iter() {
             let (question, method) =
                 (self.ids.issue(), json::get_str(request, &["method"]).unwrap_or_default());
             let mut params = json::get(request, &["params"]).unwrap_or("{}").to_owned();
@@ -126,8 +138,16 @@ impl ToModern {
             out.to_client.push(Message::request(&question, &method, &params));
             self.questions.insert(question, (id.clone(), key.to_owned()));
         }
-        self.calls.insert(id.clone(), call);
-        self.retry_when_answered(&id, out);
+        self.calls.insert(id, call);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.paused.iter().map(|(due, _)| *due).min()
+    }
+
+    pub fn on_timer(&mut self, out: &mut Crossing) {
+        let due: Vec<_> = self.paused.extract_if(.., |(due, _)| *due <= out.now).collect();
+        due.iter().for_each(|(_, id)| self.retry_when_answered(id, out));
     }
 
     fn on_answer(&mut self, question: &Id, answer: &Message, out: &mut Crossing) {
@@ -159,40 +179,5 @@ impl ToModern {
         let attempt = self.ids.issue();
         out.to_server.push(call.request.with_body(&params.to_string()).with_id(&attempt));
         self.attempts.insert(attempt, id.clone());
-    }
-}
-
-/// Before the stateless era, structured output had to be an object, and clients reject any other. It is
-/// still there as text, which the specification has servers send beside it.
-fn for_session(reply: &Message, method: &str, structured: Option<&str>) -> Message {
-    let without = |object: &str, key: &str| {
-        let mut object = json::Object::parse(object).unwrap_or_default();
-        object.remove(key);
-        object.to_string()
-    };
-    match structured {
-        Some(value) if !value.starts_with('{') => {
-            let mut result = without(reply.body(), "structuredContent");
-            if json::get(&result, &["content"]).and_then(json::items).is_none_or(|blocks| blocks.is_empty()) {
-                result = json::set(
-                    &result,
-                    &["content"],
-                    &format!(r#"[{{"type":"text","text":{}}}]"#, json::encode(value)),
-                );
-            }
-            reply.with_body(&result)
-        }
-        _ if method == mcp::TOOLS_LIST && reply.kind() == Kind::Result => {
-            let tools = crate::protocol::ListKind::Tools.items(reply.body()).into_iter().map(|tool| {
-                let is_object = |schema| json::get(schema, &["type"]) == Some("\"object\"");
-                if json::get(tool, &["outputSchema"]).is_none_or(is_object) {
-                    tool.to_owned()
-                } else {
-                    without(tool, "outputSchema")
-                }
-            });
-            reply.with(&["tools"], &json::array(tools))
-        }
-        _ => reply.clone(),
     }
 }

@@ -1,22 +1,22 @@
 //! Sending each request to the member that it is meant for, under the name that the member knows.
 
+use std::collections::VecDeque;
+
 use weir_proto::mcp::{self, Era};
-use weir_proto::{Id, Kind, Message, json};
+use weir_proto::{Id, Message, json};
 
 use super::directory::Origin;
+use super::resources::Search;
 use super::{Merge, Pending};
-use crate::protocol::ListKind;
-use crate::router::TASK_RESULT_BYTES;
-
-/// The most tasks whose member is remembered.
-const MAX_TASKS: usize = 65_536;
+use crate::protocol::{ListKind, severity};
+use crate::router::{TASK_RESULT_BYTES, asks_for_task};
 
 pub(super) struct Call {
     /// The client's id.
     pub id: Id,
     origin: Origin,
-    /// Set for a request about a resource, which changes nothing and so may be tried at the next member.
-    about_resource: Option<(Message, Vec<Origin>)>,
+    asks_for_task: bool,
+    search: Option<Box<Search>>,
 }
 
 /// What a request is about, and where in its `params` that is named.
@@ -67,7 +67,7 @@ impl Merge {
             },
             Subject::Resource(_) if self.awaits_resource_lists(request) => return,
             Subject::Resource(_) => self.resource_origins(&name),
-            Subject::Task => self.directory.tasks.get(&*name).map(|member| at(*member)).into_iter().collect(),
+            Subject::Task => Vec::from_iter(self.tasks.find(&name)),
             Subject::Unknown => Vec::new(),
         };
         if origins.is_empty() {
@@ -83,72 +83,46 @@ impl Merge {
             };
             return self.tell(Message::error(&id, code, &reason));
         }
-        self.call(id, request, origins);
-    }
-
-    /// Has a request wait for the lists that say where resources are, unless they are known.
-    pub(super) fn awaits_resource_lists(&mut self, request: &Message) -> bool {
-        let unlisted = [ListKind::Resources, ListKind::Templates]
-            .into_iter()
-            .find(|kind| !self.directory.has_listed(*kind));
-        unlisted.inspect(|kind| self.gather(*kind, request.clone())).is_some()
-    }
-
-    /// The members that may have a resource. One that nobody lists may still be linked from a result.
-    pub(super) fn resource_origins(&self, uri: &str) -> Vec<Origin> {
-        let servers: Vec<&str> = self.members.iter().map(|member| &*member.name).collect();
-        let known = self
-            .directory
-            .watched
-            .get(uri)
-            .map_or_else(|| self.directory.find_resource(uri, &servers), |origin| vec![origin.clone()]);
-        if !known.is_empty() {
-            return known;
+        let mut origins = VecDeque::from(origins);
+        // What the user told one server is for no other.
+        if origins.len() > 1 && json::fields(request.body(), ["requestState", "inputResponses"]) != [None; 2]
+        {
+            let reason =
+                "The server that this retry is meant for is no longer known. Send the request afresh.";
+            return self.tell(Message::error(&id, mcp::code::INVALID_PARAMS, reason));
         }
-        let able = (0..self.members.len()).filter(|member| self.members[*member].can(&["resources"]));
-        able.map(|member| Origin { member, real: uri.to_owned() }).collect()
+        let first = origins.pop_front().expect("there is one");
+        let search = matches!(subject, Subject::Resource(_)).then(|| Box::new(Search::new(request, origins)));
+        self.call(id, request, first, search);
     }
 
-    fn call(&mut self, id: Id, request: &Message, mut origins: Vec<Origin>) {
-        let (origin, subject) = (origins.remove(0), Subject::of(request));
+    pub(super) fn call(&mut self, id: Id, request: &Message, origin: Origin, search: Option<Box<Search>>) {
         // The client's own id keeps the two sides of a call together in the log.
         let fresh = if self.pending.contains_key(&id) { self.ids.issue() } else { id.clone() };
-        let mut sent = request.with_id(&fresh);
-        if request.get_str(subject.path()).is_some_and(|name| name != origin.real) {
-            sent = sent.with(subject.path(), &json::encode(&origin.real));
+        let (mut sent, path) = (request.with_id(&fresh), Subject::of(request).path());
+        if request.get_str(path).is_some_and(|name| name != origin.real) {
+            sent = sent.with(path, &json::encode(&origin.real));
         }
-        let (member, now) = (origin.member, self.turn.now);
-        let about_resource = matches!(subject, Subject::Resource(_)).then(|| (request.clone(), origins));
-        self.pending.insert(fresh, Pending::Call(Call { id, origin, about_resource }));
+        let (member, asks_for_task) = (origin.member, asks_for_task(request));
+        self.pending.insert(fresh, Pending::Call(Call { id, origin, asks_for_task, search }));
         self.cross(member, |bridge, out| {
-            bridge.retry(now, out);
+            bridge.retry(out);
             bridge.on_client_message(sent, out);
         });
     }
 
     pub(super) fn finish_call(&mut self, call: Call, reply: &Message) {
-        let mut reply = reply.with_id(&call.id);
-        match call.about_resource {
-            Some((request, others)) if reply.kind() == Kind::Error && !others.is_empty() => {
-                return self.call(call.id, &request, others);
-            }
-            Some((request, _)) if reply.kind() == Kind::Result => {
-                let uri = request.get_str(&["uri"]).unwrap_or_default();
-                match &*request.method() {
-                    mcp::SUBSCRIBE => drop(self.directory.watched.insert(uri.into_owned(), call.origin)),
-                    mcp::UNSUBSCRIBE => drop(self.directory.watched.remove(&*uri)),
-                    mcp::RESOURCES_READ if uri != call.origin.real => {
-                        reply = with_uri(&reply, &call.origin.real, &uri)
-                    }
-                    _ => {}
-                }
-            }
-            None if reply.body().len() < TASK_RESULT_BYTES && self.directory.tasks.len() < MAX_TASKS => {
-                let task = reply.get_str(&["task", "taskId"]).or_else(|| reply.get_str(&["taskId"]));
-                self.directory.tasks.extend(task.map(|task| (task.into_owned(), call.origin.member)));
-            }
-            _ => {}
+        let (reply, member) = (reply.with_id(&call.id), call.origin.member);
+        if let Some(search) = call.search {
+            return self.go_on_searching(call.id, call.origin, search, reply);
         }
+        if self.members.len() == 1 {
+            return self.tell(reply);
+        }
+        if call.asks_for_task || reply.body().len() < TASK_RESULT_BYTES {
+            self.tasks.note(member, &reply);
+        }
+        let reply = self.follow_links(member, reply);
         self.tell(reply);
     }
 
@@ -172,6 +146,9 @@ impl Merge {
     }
 
     pub(super) fn set_level(&mut self, id: &Id, request: &Message) {
+        if severity(request, &["level"]).is_none() {
+            return self.tell(Message::error(id, mcp::code::INVALID_PARAMS, "There is no such log level."));
+        }
         self.level = Some(request.detached());
         for member in 0..self.members.len() {
             if self.members[member].can(&["logging"]) {
@@ -180,14 +157,4 @@ impl Merge {
         }
         self.answer(id, "{}");
     }
-}
-
-/// A resource's contents under the URI that the client asked for.
-fn with_uri(reply: &Message, real: &str, asked: &str) -> Message {
-    let Some(contents) = reply.get(&["contents"]).and_then(json::items) else { return reply.clone() };
-    let renamed = contents.into_iter().map(|content| match json::get_str(content, &["uri"]) {
-        Some(uri) if uri == real => json::set(content, &["uri"], &json::encode(asked)),
-        _ => content.to_owned(),
-    });
-    reply.with(&["contents"], &json::array(renamed))
 }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use weir_proto::json;
 
 use crate::protocol::ListKind;
+use crate::router::MAX_REMEMBERED;
 
 /// Where a name leads.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,8 +20,7 @@ pub struct Origin {
 #[derive(Default)]
 pub struct Directory {
     origins: HashMap<ListKind, HashMap<String, Origin>>,
-    /// Which member started each task.
-    pub tasks: HashMap<String, usize>,
+    listed: HashSet<ListKind>,
     /// Which members each resource that the client watches is watched at.
     pub watched: HashMap<String, Origin>,
 }
@@ -36,6 +36,7 @@ impl Directory {
     /// Joins the members' items. Only those that two members both have are renamed, and then all are, so
     /// that no name depends on who was first.
     pub fn join(&mut self, kind: ListKind, parts: &[Contribution]) -> Vec<(String, Origin)> {
+        self.listed.insert(kind);
         let key = kind.names().key;
         let named = parts.iter().flat_map(|part| {
             part.items.iter().filter_map(move |item| Some((part, *item, json::get_str(item, &[key])?)))
@@ -54,12 +55,16 @@ impl Directory {
             let (name, item) = if owners[&**real].len() == 1 && is_free && !was_qualified {
                 (real.to_string(), (*item).to_owned())
             } else {
-                let mut name = kind.qualified(part.server, real);
-                while origins.get(&name).is_some_and(|earlier| *earlier != origin)
-                    || !taken.insert(name.clone())
-                {
-                    name.push('_');
-                }
+                // A number in the prefix keeps a name within its length.
+                let numbered =
+                    (2..10).map(|number| kind.qualified(&format!("{number}{}", part.server), real));
+                let plain = kind.qualified(part.server, real);
+                let padded = (1..).map(|length| plain.clone() + &"_".repeat(length));
+                let mut names = [plain.clone()].into_iter().chain(numbered).chain(padded);
+                let is_free = |name: &String| {
+                    origins.get(name).is_none_or(|earlier| *earlier == origin) && taken.insert(name.clone())
+                };
+                let name = names.find(is_free).expect("the names have no end");
                 let item = json::set(item, &[key], &json::encode(&name));
                 (name, item)
             };
@@ -69,8 +74,18 @@ impl Directory {
         joined
     }
 
+    /// Has the URI of a resource that nobody lists lead to its member, if there is room.
+    pub fn claim(&mut self, origin: Origin) -> bool {
+        let origins = self.origins.entry(ListKind::Resources).or_default();
+        let has_room = origins.len() < MAX_REMEMBERED || origins.contains_key(&origin.real);
+        if has_room {
+            origins.entry(origin.real.clone()).or_insert(origin);
+        }
+        has_room
+    }
+
     pub fn has_listed(&self, kind: ListKind) -> bool {
-        self.origins.contains_key(&kind)
+        self.listed.contains(&kind)
     }
 
     pub fn find(&self, kind: ListKind, name: &str) -> Option<Origin> {

@@ -72,7 +72,7 @@ impl Merge {
     }
 
     /// Many servers have tools without declaring so.
-    fn has_list(&self, member: usize, kind: ListKind) -> bool {
+    pub(super) fn has_list(&self, member: usize, kind: ListKind) -> bool {
         let member = &self.members[member];
         member.can(&[kind.names().capability]) || (kind == ListKind::Tools && member.is_ready())
     }

@@ -5,9 +5,13 @@ mod calls;
 mod directory;
 mod lists;
 mod opening;
+mod resources;
 mod streams;
+mod tasks;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod transcripts;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
@@ -19,6 +23,8 @@ use self::calls::Call;
 use self::directory::Directory;
 use self::lists::Gathering;
 pub use self::lists::{ABSENT_KEY, ORIGINS_KEY};
+use self::streams::OpeningStream;
+use self::tasks::Tasks;
 use super::bridge::{Bridge, Crossing};
 use super::{Router, Turn};
 use crate::config::{Offer, Plan};
@@ -53,10 +59,10 @@ pub struct Merge {
     questions: Questions<usize>,
     gatherings: BTreeMap<ListKind, Gathering>,
     directory: Directory,
+    tasks: Tasks,
     /// The client's open `subscriptions/listen` requests.
     streams: Vec<Message>,
-    /// Those not yet acknowledged, each with how many answers it still waits for.
-    opening_streams: Vec<(Message, usize)>,
+    opening_streams: Vec<OpeningStream>,
     /// The client's last `logging/setLevel`, for members that open later.
     level: Option<Message>,
     turn: Turn<Action>,
@@ -75,8 +81,8 @@ struct Member {
 enum Pending {
     Call(Call),
     List(usize, ListKind),
-    /// A subscription for the sake of this stream.
-    Watch(Id),
+    /// A subscription for the sake of this stream, to the resource that the client knows by this URI.
+    Watch(Id, String),
     /// The endpoint's own request, whose answer does not matter.
     Upkeep,
 }
@@ -104,6 +110,7 @@ impl Merge {
             questions: Questions::default(),
             gatherings: BTreeMap::new(),
             directory: Directory::default(),
+            tasks: Tasks::default(),
             streams: Vec::new(),
             opening_streams: Vec::new(),
             level: None,
@@ -114,9 +121,9 @@ impl Merge {
     pub fn on_client_message(&mut self, message: Message) {
         match (message.kind(), message.id()) {
             (Kind::Request, Some(id)) => self.on_request(id, message),
-            (Kind::Result | Kind::Error, _) => {
+            _ if message.is_reply() || message.method() == mcp::PROGRESS => {
                 if let Some((member, answer)) = self.questions.answer(&message) {
-                    self.send(member, answer);
+                    self.send(member, self.tasks.for_member(answer));
                 }
             }
             (Kind::Notification, _) => match &*message.method() {
@@ -150,11 +157,14 @@ impl Merge {
 
     /// Handles what a member says, which is by now in the client's era.
     fn on_member_message(&mut self, member: usize, message: Message) {
+        let message = self.tasks.for_client(member, message);
         match (message.kind(), message.id()) {
             (Kind::Result | Kind::Error, Some(id)) => match self.pending.remove(&id) {
                 Some(Pending::Call(call)) => self.finish_call(call, &message),
                 Some(Pending::List(member, kind)) => self.listed(member, kind, &message),
-                Some(Pending::Watch(stream)) => self.advance_stream(&stream),
+                Some(Pending::Watch(stream, uri)) => {
+                    self.advance_stream(&stream, Some(uri).filter(|_| message.kind() == Kind::Result))
+                }
                 Some(Pending::Upkeep) | None => {}
             },
             (Kind::Request, Some(own)) => {
@@ -185,8 +195,7 @@ impl Merge {
     pub fn on_timer(&mut self) {
         let now = self.turn.now;
         self.patience.take_if(|due| *due <= now);
-        (0..self.members.len())
-            .for_each(|member| self.cross(member, |bridge, out| bridge.on_timer(now, out)));
+        (0..self.members.len()).for_each(|member| self.cross(member, Bridge::on_timer));
         self.advance();
     }
 
@@ -199,7 +208,7 @@ impl Merge {
 
     /// Gives a member's bridge an input, and follows up what comes of it.
     fn cross(&mut self, member: usize, input: impl FnOnce(&mut Bridge, &mut Crossing)) {
-        let mut out = Crossing::default();
+        let mut out = Crossing::at(self.turn.now);
         let Some(bridge) = &mut self.members[member].bridge else { return };
         input(bridge, &mut out);
         let is_settled = !bridge.is_opening();

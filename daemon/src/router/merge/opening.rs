@@ -8,7 +8,7 @@ use weir_proto::{Id, Message};
 
 use super::{Action, Member, Merge, Pending};
 use crate::protocol::{Introduction, announcing_changes, failure};
-use crate::router::bridge::{Bridge, Description};
+use crate::router::bridge::{Bridge, Crossing, Description};
 
 /// How long the other members are waited for after each one that becomes ready. Those that come later
 /// are announced as a change of the lists, and are in the cache the next time.
@@ -76,7 +76,7 @@ impl Merge {
 
     /// Starts afresh, which happens a second time when a client gives up on its probe.
     fn open_members(&mut self, client: Introduction, awaits_session: bool) {
-        self.streams.extend(self.opening_streams.drain(..).map(|(stream, _)| stream));
+        self.streams.extend(self.opening_streams.drain(..).map(|stream| stream.request));
         let probes = self.greeters.drain(..).map(|(id, _)| id);
         let calls = self
             .pending
@@ -94,9 +94,8 @@ impl Merge {
         (self.unspoken, self.has_gone_on) = (awaits_session.then(Vec::new), false);
         self.patience = Some(self.turn.now + FIRST_PATIENCE);
         for (index, member) in self.members.iter_mut().enumerate() {
-            let mut out = crate::router::bridge::Crossing::default();
-            (member.bridge, member.is_settled) =
-                (Some(Bridge::open(client.clone(), self.turn.now, &mut out)), false);
+            let mut out = Crossing::at(self.turn.now);
+            (member.bridge, member.is_settled) = (Some(Bridge::open(client.clone(), &mut out)), false);
             member.lists.clear();
             self.turn
                 .actions
@@ -106,8 +105,7 @@ impl Merge {
     }
 
     pub(super) fn retry_failed(&mut self) {
-        let now = self.turn.now;
-        (0..self.members.len()).for_each(|member| self.cross(member, |bridge, out| bridge.retry(now, out)));
+        (0..self.members.len()).for_each(|member| self.cross(member, Bridge::retry));
     }
 
     pub(super) fn on_settled(&mut self, member: usize) {

@@ -6,8 +6,17 @@ use weir_proto::mcp::{self, Era};
 use weir_proto::{Id, Message, json};
 
 use super::directory::Origin;
-use super::{Merge, Pending};
+use super::{Member, Merge, Pending};
 use crate::protocol::{ListKind, acknowledgement, covers, on_stream, uri_params, watched_resources};
+
+/// A stream that is not yet acknowledged.
+pub(super) struct OpeningStream {
+    pub request: Message,
+    /// How many answers it still waits for.
+    awaited: usize,
+    /// The resources that a member has agreed to watch.
+    honoured: BTreeSet<String>,
+}
 
 impl Merge {
     /// Opens a stream. It is acknowledged once the members watch its resources, so that no update that
@@ -17,41 +26,53 @@ impl Merge {
         if !uris.is_empty() && self.awaits_resource_lists(request) {
             return;
         }
-        let subscriptions: Vec<Origin> = uris.iter().flat_map(|uri| self.watch(uri, true)).collect();
-        self.opening_streams.push((request.detached(), subscriptions.len() + 1));
-        for origin in subscriptions {
-            self.request(
-                origin.member,
-                Pending::Watch(id.clone()),
-                mcp::SUBSCRIBE,
-                &uri_params(&origin.real),
-            );
+        let subscriptions: Vec<(&String, Origin)> = uris
+            .iter()
+            .flat_map(|uri| self.watch(uri, true).into_iter().map(move |origin| (uri, origin)))
+            .collect();
+        let (request, awaited) = (request.detached(), subscriptions.len() + 1);
+        self.opening_streams.push(OpeningStream { request, awaited, honoured: BTreeSet::new() });
+        for (uri, origin) in subscriptions {
+            let why = Pending::Watch(id.clone(), uri.clone());
+            self.request(origin.member, why, mcp::SUBSCRIBE, &uri_params(&origin.real));
         }
-        self.advance_stream(id);
+        self.advance_stream(id, None);
     }
 
     /// One of the things that a stream's acknowledgement waits for is done.
-    pub(super) fn advance_stream(&mut self, id: &Id) {
-        let is_ready = |(stream, awaited): &mut (Message, usize)| {
-            *awaited -= usize::from(stream.id().as_ref() == Some(id) && *awaited > 0);
-            *awaited == 0
-        };
-        let Some((request, _)) = self.opening_streams.extract_if(.., is_ready).next() else { return };
-        let mut honoured = json::Object::default();
+    pub(super) fn advance_stream(&mut self, id: &Id, watched: Option<String>) {
+        let is_meant = |stream: &OpeningStream| stream.request.id().as_ref() == Some(id);
+        let Some(place) = self.opening_streams.iter().position(is_meant) else { return };
+        let stream = &mut self.opening_streams[place];
+        stream.honoured.extend(watched);
+        stream.awaited -= 1;
+        if stream.awaited > 0 {
+            return;
+        }
+        let OpeningStream { request, honoured, .. } = self.opening_streams.remove(place);
+        // A member that is not ready may turn out to have anything.
+        let is_incomplete = !self.members.iter().all(Member::is_ready);
+        let mut filter = json::Object::default();
         for kind in ListKind::ALL.into_iter().filter(|kind| kind.is_wanted_by(&request)) {
-            honoured.set(kind.names().filter, "true");
+            if is_incomplete || (0..self.members.len()).any(|member| self.has_list(member, kind)) {
+                filter.set(kind.names().filter, "true");
+            }
         }
-        if let Some(uris) = request.get(&["notifications", "resourceSubscriptions"]) {
-            honoured.set("resourceSubscriptions", uris);
+        let mut uris = watched_resources(&request);
+        uris.retain(|uri| is_incomplete || honoured.contains(uri));
+        if !uris.is_empty() {
+            filter.set("resourceSubscriptions", json::encode(&uris));
         }
-        self.tell(acknowledgement(id, &honoured.to_string()));
+        self.tell(acknowledgement(id, &filter.to_string()));
         self.streams.push(request);
     }
 
     pub(super) fn close_stream(&mut self, id: &Id) {
         let is_meant = |stream: &Message| stream.id().as_ref() == Some(id);
-        let opening =
-            self.opening_streams.extract_if(.., |(stream, _)| is_meant(stream)).map(|(stream, _)| stream);
+        let opening = self
+            .opening_streams
+            .extract_if(.., |stream| is_meant(&stream.request))
+            .map(|stream| stream.request);
         let closed: Vec<Message> =
             self.streams.extract_if(.., |stream| is_meant(stream)).chain(opening).collect();
         for uri in closed.iter().flat_map(watched_resources) {
@@ -75,7 +96,7 @@ impl Merge {
     fn streamed_resources(&self) -> BTreeSet<String> {
         self.streams
             .iter()
-            .chain(self.opening_streams.iter().map(|(stream, _)| stream))
+            .chain(self.opening_streams.iter().map(|stream| &stream.request))
             .flat_map(watched_resources)
             .collect()
     }

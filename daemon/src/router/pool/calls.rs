@@ -5,7 +5,8 @@ use weir_proto::{Id, Kind, Message, json};
 
 use super::{Call, InstanceId, Pending, Phase, Pool, SeatId};
 use crate::catalog::Shelf;
-use crate::protocol::{ListKind, failure};
+use crate::protocol::{ListKind, failure, required_elicitations};
+use crate::router::{MAX_REMEMBERED, TASK_RESULT_BYTES, asks_for_task};
 
 /// The most that waits for an instance to be ready.
 pub(super) const MAX_QUEUED_BYTES: usize = 2 * weir_proto::MAX_MESSAGE_BYTES;
@@ -15,14 +16,12 @@ const MAX_PENDING: usize = 100_000;
 impl<S: Shelf> Pool<S> {
     pub(super) fn call(&mut self, seat: SeatId, id: Id, request: &Message, subscribes: Option<String>) {
         // What a server says of a task comes outside any call, so nothing would tell whose it is.
-        if self.policy.shared
-            && self.unshared.is_none()
-            && request.body().contains("\"task\"")
-            && request.get(&["task"]).is_some()
-        {
+        let asks_for_task = self.policy.shared && asks_for_task(request);
+        if asks_for_task && self.unshared.is_none() {
             self.stop_sharing("a client started a task".to_owned());
         }
         let instance = self.bind(seat);
+        self.reopen_streams(seat, instance);
         let target = &self.instances[&instance];
         if target.pending.len() >= MAX_PENDING || target.queued_bytes > MAX_QUEUED_BYTES {
             let reason =
@@ -30,7 +29,7 @@ impl<S: Shelf> Pool<S> {
             return self.tell(seat, failure(&id, reason));
         }
         let (fresh, now) = (self.fresh_id(), self.turn.now);
-        let mut call = Call { seat, id, token: None, wants_logs: false, subscribes };
+        let mut call = Call { seat, id, token: None, wants_logs: false, asks_for_task, subscribes };
         let mut request = request.with_id(&Id::Number(fresh));
         // With one client tokens cannot collide, and progress may go on after the reply, as a task's does.
         if let Some(extras) = request.get(&["_meta"]).filter(|_| self.policy.shared) {
@@ -46,16 +45,23 @@ impl<S: Shelf> Pool<S> {
         self.send(instance, request);
     }
 
-    pub(super) fn finish_call(&mut self, instance: InstanceId, call: Call, reply: &Message) {
+    pub(super) fn finish_call(&mut self, instance: InstanceId, fresh: u64, call: Call, reply: &Message) {
         (self.deaths, self.instance(instance).last_used) = (0, self.turn.now);
         if let Some((uri, seat)) =
             call.subscribes.filter(|_| reply.kind() == Kind::Result).zip(self.seats.get_mut(&call.seat))
         {
             seat.resources.insert(uri);
         }
-        let is_task = reply.body().len() < crate::router::TASK_RESULT_BYTES
-            && reply.get(&["resultType"]) == Some("\"task\"");
-        self.instance(instance).has_tasks |= is_task;
+        let is_task =
+            reply.body().len() < TASK_RESULT_BYTES && reply.get(&["resultType"]) == Some("\"task\"");
+        let target = self.instance(instance);
+        target.has_tasks |= is_task;
+        if (is_task || call.asks_for_task) && target.task_tokens.len() < MAX_REMEMBERED {
+            target.task_tokens.extend(call.token.map(|token| (fresh, (call.seat, token))));
+        }
+        for elicitation in required_elicitations(reply) {
+            self.note_elicitation(instance, call.seat, elicitation);
+        }
         self.tell(call.seat, reply.with_id(&call.id));
         if self.seats.get(&call.seat).is_none_or(|seat| seat.instance != Some(instance)) {
             self.stop_unused();
@@ -67,12 +73,13 @@ impl<S: Shelf> Pool<S> {
             return self.seats_of(instance).into_iter().for_each(|seat| self.tell(seat, progress.clone()));
         }
         let fresh = progress.get(&["progressToken"]).and_then(|token| token.parse().ok());
-        if let Some(Pending::Call(Call { seat, token: Some(token), .. })) =
-            fresh.and_then(|id| self.instances[&instance].pending.get(&id))
-        {
-            let (seat, restored) =
-                (*seat, progress.with(&["progressToken"], token).with_origin(progress.origin()));
-            self.tell(seat, restored);
+        let instance = &self.instances[&instance];
+        let owner = fresh.and_then(|fresh| match instance.pending.get(&fresh) {
+            Some(Pending::Call(call)) => Some((call.seat, call.token.as_ref()?)),
+            _ => instance.task_tokens.get(&fresh).map(|(seat, token)| (*seat, token)),
+        });
+        if let Some((seat, token)) = owner {
+            self.tell(seat, progress.with(&["progressToken"], token).with_origin(progress.origin()));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Which seat uses which instance, and when instances start and stop.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use weir_proto::Id;
@@ -83,6 +83,8 @@ impl<S: Shelf> Pool<S> {
             read_only: None,
             is_used: false,
             has_tasks: false,
+            task_tokens: HashMap::new(),
+            elicitations: HashMap::new(),
             announcements: 0,
             roots: None,
             early_questions: Vec::new(),

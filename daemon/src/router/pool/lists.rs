@@ -22,10 +22,8 @@ impl<S: Shelf> Pool<S> {
 
     /// Answers from the cache, if the seat wants that and no ready server knows better.
     pub(super) fn list_from_cache(&mut self, seat: SeatId, id: &Id, kind: ListKind) -> bool {
-        let is_served = self
-            .bind_if_running(seat)
-            .is_some_and(|instance| self.instances[&instance].phase == Phase::Ready);
-        let wanted = self.seats[&seat].on_demand && !is_served;
+        self.bind_if_running(seat);
+        let wanted = self.seats[&seat].on_demand && !self.is_served(seat);
         let cached =
             wanted.then(|| self.shelf.load(self.greeting_of(seat).profile, Part::List(kind))).flatten();
         cached.is_some_and(|answer| {
@@ -79,6 +77,9 @@ impl<S: Shelf> Pool<S> {
         let Some(mut fetch) = self.instance(instance).fetches.remove(&kind) else { return };
         let has_no_such_list = reply.get(&["code"]) == Some("-32601");
         let outcome = match reply.kind() {
+            Kind::Error if let Some(result) = fetch.pages.perhaps_whole() => {
+                Ok(Answer::new(Part::List(kind), &result, false))
+            }
             Kind::Error if has_no_such_list => Ok(Answer::new(Part::List(kind), reply.body(), true)),
             Kind::Error => Err(reply.clone()),
             _ if fetch.outdated => return self.fetch(instance, kind).askers = fetch.askers,

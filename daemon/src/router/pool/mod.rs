@@ -17,7 +17,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use weir_proto::{Id, Kind, Message, mcp};
+use weir_proto::mcp::{self, Era};
+use weir_proto::{Id, Kind, Message};
 
 pub use self::read_only::READ_ONLY_KEY;
 use super::{Router, Turn};
@@ -117,6 +118,8 @@ struct Stream {
     id: Id,
     request: Message,
     acknowledged: bool,
+    /// Whether the server has dropped it, so that it is opened again before the next call.
+    is_down: bool,
 }
 
 struct Instance {
@@ -139,6 +142,10 @@ struct Instance {
     is_used: bool,
     /// Whether it has answered a call with a task, which may still be running.
     has_tasks: bool,
+    /// Whose each task's progress token is, and how that client wrote it. It outlives the call.
+    task_tokens: HashMap<u64, (SeatId, String)>,
+    /// Whose each elicitation is that goes on outside the client, and is completed after the call.
+    elicitations: HashMap<String, SeatId>,
     /// How many changes it has announced since the last call.
     announcements: u32,
     /// The roots of its clients. `None` until the first client is bound.
@@ -182,6 +189,7 @@ struct Call {
     /// The client's progress token, where the instance was given another.
     token: Option<String>,
     wants_logs: bool,
+    asks_for_task: bool,
     /// The resource that the call subscribes to.
     subscribes: Option<String>,
 }
@@ -266,8 +274,8 @@ impl<S: Shelf> Pool<S> {
         if method == mcp::INITIALIZE || method == mcp::DISCOVER {
             return self.open(seat, id, &request);
         }
-        if method == mcp::PING && self.seats[&seat].instance.is_none() {
-            return self.tell(seat, Message::result(&id, "{}"));
+        if method == mcp::PING && !self.is_served(seat) {
+            return self.tell(seat, Message::result(&id, &Era::of(&request).complete("{}")));
         }
         if self.seats[&seat].greeting.is_none() {
             self.greet(seat, &request);
@@ -314,7 +322,7 @@ impl<S: Shelf> Pool<S> {
             self.aside(instance, Direction::ToClient, reply);
         }
         match pending {
-            Some(Pending::Call(call)) => self.finish_call(instance, call, reply),
+            Some(Pending::Call(call)) => self.finish_call(instance, id, call, reply),
             Some(Pending::Stream(seat, id)) => self.end_stream(seat, &id, reply),
             Some(Pending::Opening) => self.opened(instance, reply),
             Some(Pending::StaleProbe(probe, can_return)) => {
@@ -361,6 +369,11 @@ impl<S: Shelf> Pool<S> {
 
     fn instance(&mut self, id: InstanceId) -> &mut Instance {
         self.instances.get_mut(&id).expect("inputs from an instance that has gone are dropped on arrival")
+    }
+
+    /// Whether the seat has an instance that is ready.
+    fn is_served(&self, seat: SeatId) -> bool {
+        self.seats[&seat].instance.is_some_and(|instance| self.instances[&instance].phase == Phase::Ready)
     }
 
     fn seats_of(&self, instance: InstanceId) -> Vec<SeatId> {

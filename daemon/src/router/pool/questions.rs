@@ -4,12 +4,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use weir_proto::{Id, Kind, Message, mcp};
+use weir_proto::{Id, Kind, Message, json, mcp};
 
 use super::{InstanceId, Pending, Pool, Question, Roots, SeatId};
 use crate::catalog::Shelf;
 use crate::log::Direction;
 use crate::protocol::failure;
+use crate::router::MAX_REMEMBERED;
 use crate::upstream::Event;
 
 /// How long a request waits for its client's roots before that client gets a process of its own.
@@ -38,6 +39,7 @@ impl<S: Shelf> Pool<S> {
         }
         match suspects.first().filter(|seat| is_certain && self.seats.contains_key(seat)) {
             Some(&seat) => {
+                self.note_elicitation(instance_id, seat, question.body());
                 let fresh = self.fresh_id();
                 self.questions.insert(fresh, Question { seat, instance: instance_id, id });
                 self.tell(seat, question.with_id(&Id::Number(fresh)));
@@ -54,6 +56,14 @@ impl<S: Shelf> Pool<S> {
                     question.method()
                 ));
             }
+        }
+    }
+
+    pub(super) fn note_elicitation(&mut self, instance: InstanceId, seat: SeatId, params: &str) {
+        let is_shared = self.policy.shared;
+        let owners = &mut self.instance(instance).elicitations;
+        if is_shared && owners.len() < MAX_REMEMBERED {
+            owners.extend(json::get_str(params, &["elicitationId"]).map(|id| (id.into_owned(), seat)));
         }
     }
 

@@ -12,6 +12,7 @@ use crate::log::Direction;
 use crate::protocol::{
     LOG_LEVELS, ListKind, acknowledgement, on_stream, severity, stream_of, uri_params, watched_resources,
 };
+use crate::router::ELICITATION_COMPLETE;
 
 impl Seat {
     pub(super) fn watches_resources(&self) -> bool {
@@ -109,6 +110,7 @@ impl<S: Shelf> Pool<S> {
             id,
             request: request.detached(),
             acknowledged: local.is_some(),
+            is_down: false,
         });
     }
 
@@ -124,11 +126,26 @@ impl<S: Shelf> Pool<S> {
         seat.streams.extract_if(.., |stream| stream.id == *id && test(stream)).next().is_some()
     }
 
-    /// A server's refusal does not end a stream that the pool has acknowledged and can feed itself.
+    /// A server's error does not end a stream that the pool has acknowledged and can feed itself, which is one
+    /// that only waits for lists to change.
     pub(super) fn end_stream(&mut self, seat: SeatId, id: &Id, reply: &Message) {
         let is_error = reply.kind() == Kind::Error;
-        if self.take_stream(seat, id, |stream| !is_error || !stream.acknowledged) {
+        let ends = |stream: &Stream| {
+            !is_error || !stream.acknowledged || !watched_resources(&stream.request).is_empty()
+        };
+        if self.take_stream(seat, id, ends) {
             self.tell(seat, if is_error { reply.with_id(id) } else { on_stream(&reply.with_id(id), id) });
+        } else if reply.get(&["code"]) != Some("-32601") {
+            let streams = self.seats.get_mut(&seat).into_iter().flat_map(|seat| &mut seat.streams);
+            streams.for_each(|stream| stream.is_down |= stream.id == *id);
+        }
+    }
+
+    pub(super) fn reopen_streams(&mut self, seat: SeatId, instance: InstanceId) {
+        while let Some(stream) = self.seat(seat).streams.iter_mut().find(|stream| stream.is_down) {
+            stream.is_down = false;
+            let (id, request) = (stream.id.clone(), stream.request.clone());
+            self.open_stream(seat, instance, &id, &request);
         }
     }
 
@@ -137,12 +154,8 @@ impl<S: Shelf> Pool<S> {
         for uri in self.seats[&seat].resources.clone() {
             self.request(instance, Pending::Upkeep, mcp::SUBSCRIBE, &uri_params(&uri));
         }
-        let streams: Vec<(Id, Message)> = self.seats[&seat]
-            .streams
-            .iter()
-            .map(|stream| (stream.id.clone(), stream.request.clone()))
-            .collect();
-        streams.iter().for_each(|(id, request)| self.open_stream(seat, instance, id, request));
+        self.seat(seat).streams.iter_mut().for_each(|stream| stream.is_down = true);
+        self.reopen_streams(seat, instance);
     }
 
     /// Takes back from an instance what only this seat, which has just left it, had asked for.
@@ -212,6 +225,10 @@ impl<S: Shelf> Pool<S> {
                 seats = sole(instance.calls().filter(|call| call.wants_logs).map(|call| call.seat).collect());
             }
             mcp::LOG_MESSAGE => {
+                // What is logged during a call may hold that call's data.
+                if instance.calls().next().is_some() {
+                    seats = sole(instance.calls().map(|call| call.seat).collect());
+                }
                 let level = severity(notification, &["level"]).unwrap_or(usize::MAX);
                 seats.retain(|seat| self.seats[seat].level.is_none_or(|wanted| level >= wanted));
             }
@@ -230,6 +247,11 @@ impl<S: Shelf> Pool<S> {
                         .chain(subscribing(*seat))
                         .any(|watched| crate::protocol::covers(watched, &uri))
                 });
+            }
+            ELICITATION_COMPLETE => {
+                let owner =
+                    notification.get_str(&["elicitationId"]).and_then(|id| instance.elicitations.get(&*id));
+                seats = owner.copied().filter(|seat| self.seats.contains_key(seat)).into_iter().collect();
             }
             method if ListKind::changed_by(method).next().is_some() => {}
             // Whatever else it is, it is somebody's business and not everybody's.

@@ -6,7 +6,7 @@
 //! - `--gate FILE`: read nothing until the file exists.
 //! - `--record FILE`: append `PID started`, then `PID LINE` for each line read.
 //! - `--tools FILE`: list this JSON array, read anew each time, instead of the built-in tools.
-//! - `--page N`, `--cursor TEXT`: list in pages, or end every page with the same cursor.
+//! - `--page N`, `--cursor TEXT`: list in pages, or end every page with the same cursor. An empty one is refused.
 //! - `--on-initialized METHOD`: send this request once the handshake is done.
 //! - `--lose METHOD`: ignore the first such request.
 //! - `--ttl MS`, `--name NAME`, `--banner TEXT`.
@@ -160,6 +160,9 @@ fn list_tools(params: &Value) -> Result<String, (i32, String)> {
         .map_or_else(|| Ok(tools::definitions()), std::fs::read_to_string)
         .map_err(|error| (-32603, error.to_string()))?;
     let all = json::items(&all).unwrap();
+    if params["cursor"] == "" {
+        return Err((-32602, "Invalid cursor".into()));
+    }
     let start = params["cursor"].as_str().and_then(|cursor| cursor.parse().ok()).unwrap_or(0);
     let end =
         option("--page").map_or(all.len(), |size| all.len().min(start + size.parse::<usize>().unwrap()));

@@ -10,6 +10,7 @@ use weir_proto::{Id, Message, json};
 
 use crate::{QUESTIONS, STREAMS, await_file, option, send};
 
+/// `end_streams`, which fails every open stream, is not listed.
 const TOOLS: [(&str, &str); 8] = [
     ("echo", "Answers with the text of its arguments"),
     ("whoami", "Answers with the process's pid, name, directory and environment"),
@@ -73,6 +74,11 @@ pub fn call(id: &Id, request: &Message) -> Option<String> {
                 "{{\"result\":{{\"content\":[{{\"type\":\"text\",\"text\":\"{filler}\"}}]}},\"jsonrpc\":\"2.0\",\"id\":{id}}}\n"
             ));
             None
+        }
+        "end_streams" => {
+            let ended = |stream: Message| Message::error(&stream.id().unwrap(), -32603, "The stream broke");
+            STREAMS.lock().unwrap().drain(..).for_each(|stream| send(ended(stream).bytes()));
+            text("ended")
         }
         "reply" => json::get(raw, &["result"]).map(str::to_owned),
         "notify" => {
