@@ -111,7 +111,7 @@ pub enum Frame {
     Line(Bytes),
     /// A line for stdout that answers this id, which spares the shim from scanning it.
     Reply(Id, Bytes),
-    /// A line for stdout that the shim must scan: a batch of replies, or a stream's acknowledgement.
+    /// A line for stdout that the shim must scan: a batch of replies, or what may begin or end a stream.
     Noteworthy(Bytes),
     /// The skeleton of a line from stdin that was too large.
     Oversize(Bytes),

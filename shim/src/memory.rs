@@ -61,7 +61,12 @@ impl Memory {
 
     pub fn received(&mut self, message: &Message) {
         message.members().iter().filter_map(Message::reply_id).for_each(|id| self.answered(&id));
-        self.acknowledged.extend(message.get(&["_meta", mcp::meta::SUBSCRIPTION]).map(Id::parse));
+        match mcp::cancelled_id(message) {
+            // Any other id is that of a request of the server's own.
+            Some(id) if self.acknowledged.contains(&id) => self.answered(&id),
+            Some(_) => {}
+            None => self.acknowledged.extend(message.get(&["_meta", mcp::meta::SUBSCRIPTION]).map(Id::parse)),
+        }
     }
 
     pub fn replied(&mut self, id: &Id, line: &bytes::Bytes) {

@@ -213,7 +213,9 @@ fn encode(event: Event, out: &mut Vec<u8>) -> Bytes {
                     Frame::Reply(id, message.into_bytes())
                 }
                 Kind::Batch => Frame::Noteworthy(message.into_bytes()),
-                Kind::Notification if message.method() == mcp::LISTEN_ACKNOWLEDGED => {
+                Kind::Notification
+                    if matches!(&*message.method(), mcp::LISTEN_ACKNOWLEDGED | mcp::CANCELLED) =>
+                {
                     Frame::Noteworthy(message.into_bytes())
                 }
                 _ => Frame::Line(message.into_bytes()),

@@ -36,6 +36,7 @@ struct Route {
     /// Whether the response may be a stream, and so hold more than the reply.
     can_stream: bool,
     wants_logs: bool,
+    is_listen: bool,
 }
 
 /// What is left to do after a message has been routed.
@@ -78,7 +79,8 @@ impl Routes {
         } else if self.requests.contains_key(&key) {
             return Err("this id is still in use".to_owned());
         }
-        let route = Route { id, token, response, can_stream, wants_logs };
+        let route =
+            Route { id, token, response, can_stream, wants_logs, is_listen: request.method() == mcp::LISTEN };
         self.progress.extend(self.link_token(&key, &route).map(|token| (token, key.clone())));
         if can_stream {
             self.flush(&route.response);
@@ -111,9 +113,17 @@ impl Routes {
         keys
     }
 
-    /// Answers every open request with an error, and ends every stream.
+    /// Answers every open request with an error, and ends every stream. A subscription ends in a result.
     pub fn fail_all(&mut self, reason: &str) {
-        self.requests.drain(..).for_each(|(_, route)| route.fail(reason));
+        for (_, route) in self.requests.drain(..) {
+            if route.is_listen {
+                route
+                    .response
+                    .send(on_stream(&Message::result(&route.id, &self.era.complete("{}")), &route.id));
+            } else {
+                route.fail(reason);
+            }
+        }
         self.push = None;
     }
 

@@ -191,6 +191,12 @@ impl Stage for View {
             self.meet_client(&message);
         }
         match (id, &*message.method()) {
+            (Some(id), mcp::TOOLS_LIST)
+                if message.get_str(&["cursor"]).is_some_and(|cursor| !cursor.is_empty()) =>
+            {
+                let reason = "The list has one page, so there is no such cursor.";
+                out.to_client.push(Message::error(&id, mcp::code::INVALID_PARAMS, reason));
+            }
             (Some(_), mcp::TOOLS_LIST) => self.await_fetch(message.clone(), out),
             (Some(id), mcp::TOOLS_CALL) => self.call(id, &message, false, out),
             // Without an id nothing can be refused, so it would get past the filters.

@@ -53,3 +53,28 @@ fn a_session_in_which_every_request_is_refused_is_renewed() {
         assert_eq!(server.seen("initialize").len(), 2, "{status}");
     }
 }
+
+#[test]
+fn a_client_that_only_listens_gets_a_new_session_when_its_stream_is_refused() {
+    let sessions = AtomicUsize::new(0);
+    let server = Server::start(move |request, wire| {
+        match (request.method(), request.header("mcp-session-id"), request.header("last-event-id")) {
+            ("initialize", ..) => {
+                http::open_session(request, wire, &sessions.fetch_add(1, SeqCst).to_string())
+            }
+            ("GET", Some("0"), None) => {
+                wire.events();
+                wire.raw("id: 1\nretry: 1\ndata:\n\n");
+            }
+            ("GET" | "ping", Some("0"), _) => wire.status(404),
+            ("GET", ..) => {
+                wire.events();
+                wire.event(json!({"jsonrpc": "2.0", "method": "notifications/message"}));
+                wire.hold();
+            }
+            _ => http::plain(request, wire),
+        }
+    });
+    let home = Home::new();
+    assert_eq!(Window::ready(&home, &server, &[]).next()["method"], "notifications/message");
+}

@@ -122,6 +122,23 @@ fn a_subscription_outlasts_a_cut_and_does_not_hold_up_the_exit() {
 }
 
 #[test]
+fn a_subscription_that_the_server_cancels_is_not_opened_again() {
+    let server = Server::start(|request, wire| {
+        wire.events();
+        wire.event(json!({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged"}));
+        wire.event(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": request.json["id"]}}));
+    });
+    let home = Home::new();
+    let mut window = Window::open(&home, &server.url(), &[], &[]);
+    let id = window.start("subscriptions/listen", stateless(json!({"notifications": {}})));
+    assert_eq!(window.expect("notifications/cancelled")["params"], json!({"requestId": id}));
+    // The shim would send a stream that it took to be open to the next daemon.
+    home.weir_text(&["restart"]);
+    window.finish();
+    assert_eq!(server.all().len(), 1);
+}
+
+#[test]
 fn the_probe_tells_an_older_server_from_one_that_wants_another_version() {
     for (code, expected) in [(-32000, -32601), (-32022, -32022)] {
         let error = json!({"code": code, "message": "no", "data": {"supported": ["2027-01-01"]}});

@@ -75,6 +75,18 @@ async fn a_subscription_hears_under_its_own_id_whatever_the_servers_era() {
     }
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_subscription_ends_in_a_result_when_the_host_stops() {
+    let host = Host::with_server(&["--era", "modern"], &[]);
+    let listen =
+        request("mine", "subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
+    let mut stream = messages(host.visitor(ALICE).post(&listen).await);
+    stream.next().await.unwrap();
+    crate::support::signal(host.process.process.id(), libc::SIGTERM);
+    assert_eq!(stream.next().await.unwrap()["result"]["_meta"][meta::SUBSCRIPTION], "mine");
+}
+
 #[tokio::test]
 async fn headers_must_agree_with_the_body() {
     let files = Home::new();

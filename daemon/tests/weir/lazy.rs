@@ -242,6 +242,13 @@ fn all_pages_are_served_as_one_even_if_the_cursor_never_ends() {
 }
 
 #[test]
+fn a_cursor_that_was_never_given_out_is_refused() {
+    let home = Home::new();
+    let reply = serving(&home, "lazy", json!([order_tool()])).request("tools/list", json!({"cursor": "2"}));
+    assert_eq!(reply["error"]["code"], -32602);
+}
+
+#[test]
 fn a_changed_schema_is_followed() {
     let home = Home::new();
     let requiring = |key: &str| {

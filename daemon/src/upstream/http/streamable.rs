@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use weir_proto::{Kind, Message, mcp};
 
 use super::body::{self, Broken, Documents, EVENT_STREAM, Events, JSON};
-use super::conversation::{ASIDE_TIMEOUT, Conversation};
+use super::conversation::{ASIDE_TIMEOUT, Conversation, until_reply};
 use super::endpoint::Request;
 use super::failure::Failure;
 use super::mirror::{self, Param};
@@ -195,6 +195,7 @@ impl Conversation {
                     Err(failure) if failure.is_passing() => {}
                     // A stream that is refused from the start is not on offer.
                     Ok(None) | Err(_) if cursor.attempts == 0 => return,
+                    Err(failure) if session.is_refused(&failure) => return this.check_session(session),
                     Ok(None) | Err(_) => break,
                 }
                 if !cursor.pause().await {
@@ -203,6 +204,17 @@ impl Conversation {
             }
             session.push_is_down.store(true, Relaxed);
         }));
+    }
+
+    /// A server that refuses to go on with a stream may have forgotten the session, or only the stream. A ping
+    /// tells which, and renews the session for a client that only listens.
+    fn check_session(self: &Arc<Self>, session: Arc<Session>) {
+        let this = self.clone();
+        self.in_background(async move {
+            let (ping, reply) = this.pending.expect_aside(mcp::PING, "{}");
+            let _ = timeout(ASIDE_TIMEOUT, until_reply(reply, this.call_in_session(&ping))).await;
+            session.push_is_down.store(true, Relaxed);
+        });
     }
 
     async fn read_answer(
@@ -242,8 +254,15 @@ impl Conversation {
         if message.method() == mcp::LISTEN_ACKNOWLEDGED && std::mem::replace(&mut cursor.acknowledged, true) {
             return false;
         }
+        let listen = call.filter(|call| call.request.method() == mcp::LISTEN);
+        if let Some(listen) = listen.filter(|listen| mcp::cancelled_id(&message).as_ref() == Some(&listen.id))
+        {
+            self.pending.deliver(message, None);
+            self.pending.cancel(&listen.id);
+            return true;
+        }
         // Over HTTP the stream shows whose a message is, so a server can misspell the id unnoticed.
-        if let Some(call) = call.filter(|call| call.request.method() == mcp::LISTEN)
+        if let Some(call) = listen
             && message.kind() == Kind::Notification
             && stream_of(&message).as_ref() != Some(&call.id)
         {
