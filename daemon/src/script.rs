@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use weir_proto::{Id, Kind, Message, mcp};
 
 use crate::config::{Plan, ServerPlan};
-use crate::connection;
+use crate::connection::{self, Client};
 use crate::protocol::{Introduction, reason_of};
 use crate::services::Services;
 use crate::upstream::{Command, Event, Link};
@@ -19,7 +19,9 @@ pub struct Script {
 
 impl Script {
     pub async fn open(services: &Arc<Services>, server: &ServerPlan) -> Result<Self> {
-        let mut script = Self { link: connection::open(services, Plan::for_script(server))?, last_id: 0 };
+        let client = Client { is_script: true, ..Client::default() };
+        let mut script =
+            Self { link: connection::open_as(services, Plan::for_script(server), client)?, last_id: 0 };
         script.result(mcp::INITIALIZE, &Introduction::weir().opening_params()).await?;
         script.link.commands.send(Command::Send(Message::notification(mcp::INITIALIZED, "{}")));
         Ok(script)

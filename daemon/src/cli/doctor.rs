@@ -14,7 +14,7 @@ use weir_proto::{Home, VERSION, mcp};
 use super::output::{self, BAD, GOOD, printable, printable_lines, styled};
 use crate::api::client::Client;
 use crate::api::status::Status;
-use crate::daemon::{Lock, confinement};
+use crate::daemon::confinement;
 use crate::launch::Context;
 use crate::protocol::ListKind;
 use crate::script::Script;
@@ -24,7 +24,6 @@ use crate::setup::clients;
 use crate::setup::servers::{self, Configured, Untried};
 use crate::upstream::stdio;
 
-const DAEMON_PATIENCE: Duration = Duration::from_secs(5);
 /// Clients give up on a server after about as long.
 const SERVER_PATIENCE: Duration = Duration::from_secs(30);
 const SERVERS_AT_ONCE: usize = 4;
@@ -156,9 +155,7 @@ fn permissions(home: &Home) -> Result<String> {
 }
 
 async fn daemon(home: &Home) -> Result<String> {
-    let ask = async { Client::connect_or_start(home).await?.get::<Status>("/v1/status").await };
-    let stuck = || anyhow!("it does not answer. {}", Lock::how_to_break(home));
-    let status = tokio::time::timeout(DAEMON_PATIENCE, ask).await.map_err(|_| stuck())??;
+    let status: Status = Client::connect_or_start(home).await?.get("/v1/status").await?;
     ensure!(
         status.version == VERSION,
         "it is version {}, not {VERSION}. Run `weir restart`.",

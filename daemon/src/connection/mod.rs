@@ -3,6 +3,7 @@
 //! A connection reads from a side only while the other has room, so a slow reader holds back its own
 //! connection and no other.
 
+mod accounts;
 pub mod attach;
 mod exchanges;
 mod lists;
@@ -51,6 +52,8 @@ pub struct Client {
     pub resume: Option<frame::Resume>,
     /// Only connections with one scope can read each other's stored results.
     pub results_scope: String,
+    /// Whether it is one of Weir's own commands, with no model behind it.
+    pub is_script: bool,
 }
 
 /// The client's side of a running connection.
@@ -73,7 +76,11 @@ impl Connection {
 /// A connection for a client inside this process, which sees it as it would see a server. Its stored
 /// results are its own.
 pub fn open(services: &Arc<Services>, plan: Plan) -> Result<Link> {
-    let client = Client { results_scope: crate::random::hex(16), ..Client::default() };
+    open_as(services, plan, Client::default())
+}
+
+pub fn open_as(services: &Arc<Services>, plan: Plan, client: Client) -> Result<Link> {
+    let client = Client { results_scope: crate::random::hex(16), ..client };
     let Connection { inputs, events, mut dismissal } = Connection::start(services, plan, client)?;
     let (commands, mut commanded) = queue::channel();
     tokio::spawn(async move {

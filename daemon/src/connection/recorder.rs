@@ -1,25 +1,21 @@
-//! Writes down what passes through a connection: in the log, the ledger and the cache. It changes nothing.
+//! Logs what passes through a connection, and shows it to the accounts. It changes nothing.
 //!
 //! The log holds what the client sent and received. Where the server saw something else, its side is
 //! logged as well.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
 use weir_proto::{Kind, Message, Origin};
 
+use super::accounts::Accounts;
 use super::exchanges::{Exchange, Exchanges};
-use super::lists::ListWatcher;
 use super::pipeline::Outcome;
-use crate::catalog::{Answer, Part, ServerShelf, Shelf};
 use crate::clock::Now;
-use crate::config::{Mode, Plan};
-use crate::identity::{Digest, Identity, digest};
-use crate::ledger::{Fact, SchemaSource, Session};
+use crate::config::Plan;
 use crate::log::{ConnectionLog, Direction, Handling, ServerLog, Traffic};
 use crate::mask::Masker;
-use crate::protocol::{Introduction, ListKind};
+use crate::protocol::Introduction;
 use crate::services::Services;
 
 pub struct Recorder {
@@ -29,63 +25,47 @@ pub struct Recorder {
     pub exchanges: Exchanges,
     /// The client's name, once it has given it.
     pub client: Option<String>,
-    services: Arc<Services>,
-    ledger: Session,
+    accounts: Accounts,
     servers: Vec<Server>,
-    /// Where Weir is the endpoint: the name and the log of what belongs to no one server.
-    endpoint: Option<(Arc<str>, ServerLog)>,
+    /// Where Weir is the endpoint: the log of what belongs to no one server.
+    endpoint: Option<ServerLog>,
     /// Whether the two sides always see the same, so that one set of exchanges serves for both.
     is_straight: bool,
-    has_view: bool,
 }
 
 struct Server {
-    name: Arc<str>,
     log: ServerLog,
-    mode: Mode,
     exchanges: Exchanges,
     /// Its exchanges with a pool or a transport, whose ids are their own.
     asides: Exchanges,
-    looked_up: HashSet<Arc<str>>,
-    lists: ListWatcher,
-    last_list: Option<Digest>,
-    /// `None` for a managed server, whose pool keeps the cache and logs its own traffic.
-    shelf: Option<ServerShelf>,
+    is_managed: bool,
 }
 
 impl Recorder {
     pub fn new(
-        services: &Arc<Services>,
+        services: &Services,
         id: &str,
         plan: &Plan,
-        identities: &[Identity],
+        accounts: Accounts,
         is_straight: bool,
     ) -> Result<Self> {
         let masker = Arc::new(Masker::for_launches(plan.servers.iter().map(|server| &*server.launch)));
         let log = services.log.connection(id, &plan.context, masker.clone())?;
-        let servers = plan.servers.iter().zip(identities).map(|(server, identity)| Server {
-            name: server.launch.name.as_str().into(),
+        let servers = plan.servers.iter().map(|server| Server {
             log: log.server(&server.launch.name, &server.launch.backend_cmd()),
-            mode: server.offer.mode,
             exchanges: Exchanges::default(),
             asides: Exchanges::default(),
-            looked_up: HashSet::new(),
-            lists: ListWatcher::default(),
-            last_list: None,
-            shelf: (!plan.is_managed(server)).then(|| services.catalog.shelf(&server.launch, identity)),
+            is_managed: plan.is_managed(server),
         });
         Ok(Self {
             servers: servers.collect(),
-            endpoint: (plan.servers.len() > 1)
-                .then(|| (plan.name.as_str().into(), log.server(&plan.name, "--config"))),
+            endpoint: (plan.servers.len() > 1).then(|| log.server(&plan.name, "--config")),
             log,
             masker,
             exchanges: Exchanges::default(),
             client: None,
-            services: services.clone(),
-            ledger: services.ledger.session(id),
+            accounts,
             is_straight,
-            has_view: plan.has_view(),
         })
     }
 
@@ -98,7 +78,7 @@ impl Recorder {
     /// The log of one server, or of the connection as a whole.
     pub fn log_of(&mut self, server: Option<usize>) -> &mut ServerLog {
         match (server, &mut self.endpoint) {
-            (None, Some((_, log))) => log,
+            (None, Some(log)) => log,
             _ => &mut self.servers[server.unwrap_or(0)].log,
         }
     }
@@ -121,13 +101,13 @@ impl Recorder {
 
     /// Records a server's message, given what came of it.
     pub fn server_said(&mut self, server: usize, message: &Message, outcome: &Outcome, now: Now) {
-        self.watch_list(server, message, now);
+        self.accounts.server_said(server, message, now);
         if self.is_straight {
             return;
         }
         let exchange =
             self.servers[server].exchanges.observe(Direction::ToClient, message, None, now.instant);
-        self.note_call(server, message, exchange.as_ref(), now);
+        self.accounts.note_call(server, message, exchange.as_ref(), now);
         if message.origin() != Origin::Weir
             && outcome.to_client.iter().all(|sent| sent.origin() != Origin::Peer)
         {
@@ -151,15 +131,14 @@ impl Recorder {
     /// Records all that leaves the pipeline. `cause` is the server whose message brought it about.
     pub fn outcome(&mut self, outcome: &mut Outcome, cause: Option<usize>, now: Now) {
         for (index, message) in &outcome.to_servers {
-            let server = &mut self.servers[*index];
-            server.lists.on_request(message);
+            self.accounts.server_got(*index, message);
             if self.is_straight {
                 continue;
             }
+            let server = &mut self.servers[*index];
             let exchange = server.exchanges.observe(Direction::ToServer, message, None, now.instant);
             // A pool answers Weir's openings and listings itself, and logs what it sends instead.
-            if message.origin() == Origin::Changed
-                || (message.origin() == Origin::Weir && server.shelf.is_some())
+            if message.origin() == Origin::Changed || (message.origin() == Origin::Weir && !server.is_managed)
             {
                 log_traffic(
                     &server.log,
@@ -185,13 +164,7 @@ impl Recorder {
                 now,
             );
         }
-        for (server, fact) in outcome.facts.drain(..) {
-            if let (Some(server), Fact::LookedUp { tool, .. }) = (server, &fact) {
-                self.servers[server].looked_up.insert(tool.clone());
-            }
-            let endpoint = self.endpoint.as_ref().filter(|_| server.is_none()).map(|(name, _)| name);
-            self.ledger.record(endpoint.unwrap_or(&self.servers[server.unwrap_or(0)].name), fact, now.wall);
-        }
+        outcome.facts.drain(..).for_each(|(server, fact)| self.accounts.record(server, fact, now));
     }
 
     fn client_side(
@@ -210,7 +183,7 @@ impl Recorder {
         }
         let exchange = self.exchanges.observe(direction, &message, server, now.instant);
         if self.is_straight && direction == Direction::ToClient {
-            self.note_call(0, &message, exchange.as_ref(), now);
+            self.accounts.note_call(0, &message, exchange.as_ref(), now);
         }
         let server = server.or(exchange.as_ref().and_then(|exchange| exchange.server));
         log_traffic(self.log_of(server), direction, handling, message, exchange, now);
@@ -226,45 +199,7 @@ impl Recorder {
     /// Takes the client's name from a request that gives it.
     pub fn introduce(&mut self, request: &Message) {
         if let Some(client) = Introduction::of(request) {
-            self.ledger.client(self.client.insert(client.name()));
-        }
-    }
-
-    fn note_call(&self, server: usize, reply: &Message, exchange: Option<&Exchange>, now: Now) {
-        let Some(Exchange { tool: Some(tool), started, .. }) = exchange.filter(|_| reply.is_reply()) else {
-            return;
-        };
-        let server = &self.servers[server];
-        let source = match server.mode {
-            Mode::Eager => SchemaSource::Eager,
-            _ if server.looked_up.contains(tool) => SchemaSource::LazyFetched,
-            _ => SchemaSource::Cache,
-        };
-        self.ledger.record(
-            &server.name,
-            Fact::Called { tool: tool.clone(), source, latency: now.instant - *started },
-            now.wall,
-        );
-    }
-
-    /// Does for an unmanaged server what a pool would, and for a connection without a view what a view would.
-    fn watch_list(&mut self, server: usize, reply: &Message, now: Now) {
-        let server = &mut self.servers[server];
-        let Some((profile, result)) = server.lists.on_reply(reply) else { return };
-        let tools = ListKind::Tools.items(&result);
-        if !self.has_view && server.last_list.replace(digest(&tools)) != server.last_list {
-            let tools: Vec<Arc<str>> = tools.into_iter().map(Arc::from).collect();
-            self.ledger.record(
-                &server.name,
-                Fact::Listed { mode: Mode::Eager.name(), offered: tools.clone(), sent: tools },
-                now.wall,
-            );
-        }
-        if let Some(shelf) = server.shelf.clone() {
-            let part = Part::List(ListKind::Tools);
-            self.services
-                .chores
-                .spawn_blocking(move || shelf.save(profile, part, Answer::new(part, &result, false)));
+            self.accounts.client(self.client.insert(client.name()));
         }
     }
 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use weir_proto::frame::Exit;
 use weir_proto::{Message, Origin};
 
+use super::accounts::Accounts;
 use super::pipeline::{Outcome, Pipeline};
 use super::recorder::Recorder;
 use super::{Client, Input};
@@ -20,7 +21,7 @@ use crate::protocol::{Refusal, failure};
 use crate::queue::{Receiver, Sender};
 use crate::registry::{Dismissal, Registration, Upstream};
 use crate::services::Services;
-use crate::upstream::{self, Command, Event, Link, managed};
+use crate::upstream::{self, Command, Event};
 use crate::view::results::Results;
 
 /// After the client's end of input: how long a server that owes answers may be silent, and how long one
@@ -85,18 +86,12 @@ impl Session {
         let replayed: Vec<Message> = replayed.collect();
         let results = Results::new(services.results.clone(), client.results_scope);
         let pipeline = Pipeline::new(&plan, client.resume, results, Instant::now());
-        let mut recorder = Recorder::new(services, &id, &plan, &identities, pipeline.is_empty())?;
+        let accounts = Accounts::new(services, &id, &plan, &identities, client.is_script);
+        let mut recorder = Recorder::new(services, &id, &plan, accounts, pipeline.is_empty())?;
         replayed.iter().for_each(|request| recorder.introduce(request));
         let (mut commands, mut links, mut upstreams) = (Vec::new(), Vec::new(), Vec::new());
         for (server, identity) in plan.servers.iter().zip(identities) {
-            let (link, membership) = if plan.is_managed(server) {
-                let (link, membership) = managed::join(services, server, &identity);
-                (link, Some(membership))
-            } else {
-                let (link, port) = Link::pair();
-                upstream::start(&server.launch, &services.remotes, port);
-                (if replayed.is_empty() { link } else { upstream::warm_up::guard(link) }, None)
-            };
+            let (link, membership) = upstream::open(services, &plan, server, &identity, !replayed.is_empty());
             commands.push(link.commands);
             links.push(Some(link.events));
             upstreams.push(Upstream { identity, membership, pid: None });

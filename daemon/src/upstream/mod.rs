@@ -5,7 +5,7 @@ pub mod http;
 mod last_words;
 pub mod managed;
 pub mod stdio;
-pub mod warm_up;
+mod warm_up;
 
 use std::sync::Arc;
 
@@ -14,9 +14,13 @@ use weir_proto::Message;
 use weir_proto::frame::Exit;
 
 use self::http::Remotes;
+use self::managed::Membership;
+use crate::config::{Plan, ServerPlan};
+use crate::identity::Identity;
 use crate::launch::{Launch, Target};
 use crate::log::Direction;
 use crate::queue::{self, Weighed};
+use crate::services::Services;
 
 /// What the owner of a link asks of it. Dropping every sender means: stop the server now.
 #[derive(Debug)]
@@ -59,6 +63,24 @@ pub struct Link {
 pub struct Port {
     pub commands: queue::Receiver<Command>,
     pub events: queue::Sender<Event>,
+}
+
+/// A connection's link to one of its servers: a seat in a pool, or a transport of its own. `is_replayed` says
+/// that Weir and not the client will do the handshake, as a pool always does.
+pub fn open(
+    services: &Arc<Services>,
+    plan: &Plan,
+    server: &ServerPlan,
+    identity: &Identity,
+    is_replayed: bool,
+) -> (Link, Option<Membership>) {
+    if plan.is_managed(server) {
+        let (link, membership) = managed::join(services, server, identity);
+        return (link, Some(membership));
+    }
+    let (link, port) = Link::pair();
+    start(&server.launch, &services.remotes, port);
+    (if is_replayed { warm_up::guard(link) } else { link }, None)
 }
 
 /// Starts or contacts the server of `launch`, and serves `port` from it.

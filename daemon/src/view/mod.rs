@@ -9,6 +9,7 @@ mod calls;
 mod helpers;
 mod mode;
 pub mod results;
+mod said;
 pub mod search;
 pub mod signature;
 mod stub;
@@ -18,10 +19,10 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_proto::mcp::{self, Era};
-use weir_proto::{Id, Kind, Message, json};
+use weir_proto::{Id, Kind, Message, json, mcp};
 
 use self::results::Results;
+use self::said::Said;
 pub use self::stub::one_line;
 pub use self::toolset::{ServerView, Toolset};
 use crate::config::{Mode, Plan};
@@ -229,35 +230,5 @@ impl Stage for View {
                 out.to_client.push(message);
             }
         }
-    }
-}
-
-/// A tool result that Weir writes: text for the model, and `_meta` for programs.
-#[derive(Default)]
-struct Said {
-    texts: Vec<String>,
-    is_error: bool,
-    meta: Option<(&'static str, String)>,
-}
-
-impl Said {
-    fn text(text: impl Into<String>) -> Self {
-        Self { texts: vec![text.into()], ..Self::default() }
-    }
-
-    fn error(text: impl Into<String>) -> Self {
-        Self { is_error: true, ..Self::text(text) }
-    }
-
-    fn reply_to(&self, id: &Id, request: &Message) -> Message {
-        let mut result = json::Object::default()
-            .with("content", json::array(self.texts.iter().map(|text| text_block(text))));
-        if self.is_error {
-            result.set("isError", "true");
-        }
-        if let Some((key, value)) = &self.meta {
-            result.set("_meta", json::set("{}", &[key], value));
-        }
-        Message::result(id, &Era::of(request).complete(&result.to_string()))
     }
 }

@@ -20,6 +20,8 @@ fn a_sound_installation_passes() {
         "{}",
         said(&output)
     );
+    let report = home.weir_json(&["report"]);
+    assert_eq!((&report["totalSessions"], &report["analysis"]["advice"]), (&json!(0), &json!([])));
 }
 
 #[cfg(unix)]
