@@ -37,8 +37,13 @@ pub struct Hello {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inherited {
     pub umask: Option<u32>,
-    /// The soft limit on open files.
-    pub open_files: Option<u64>,
+    /// The soft and hard limits on resources, in the order of the shim's list of them.
+    pub limits: [Option<[u64; 2]>; 8],
+    pub niceness: Option<i32>,
+    /// On Linux, a bit for each processor that it may run on.
+    pub processors: Option<[u64; 16]>,
+    /// A bit for each signal that it ignores.
+    pub ignored_signals: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -61,7 +61,7 @@ impl Accounts {
         match (server, &fact) {
             (_, Fact::Listed { .. }) if self.is_script => return,
             (Some(server), Fact::LookedUp { tool, .. }) => {
-                drop(self.servers[server].looked_up.insert(tool.clone()))
+                self.servers[server].looked_up.insert(tool.clone());
             }
             _ => {}
         }

@@ -96,6 +96,13 @@ fn admit(services: &Arc<Services>, hello: Hello, host: Host) -> Result<Connectio
         Host::Daemon { objection: None } => true,
         Host::Standalone => false,
     };
+    #[cfg(unix)]
+    if let Some(lack) = weir_shim::os::inheritance::shortfall(&hello.inherited).filter(|_| is_daemon) {
+        let reason = format!(
+            "the daemon was started with {lack}. Run `weir stop`, or `weir service install` for good."
+        );
+        return Err(standalone(Some(reason)));
+    }
     let context =
         Context { cwd: hello.cwd.into(), env: hello.env.into_iter().collect(), inherited: hello.inherited };
     let client = Client { pid: Some(hello.pid), resume: hello.resume, ..Client::default() };

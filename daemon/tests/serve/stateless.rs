@@ -83,7 +83,7 @@ async fn a_subscription_ends_in_a_result_when_the_host_stops() {
         request("mine", "subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
     let mut stream = messages(host.visitor(ALICE).post(&listen).await);
     stream.next().await.unwrap();
-    crate::support::signal(host.process.process.id(), libc::SIGTERM);
+    crate::support::signal(host.process.id(), libc::SIGTERM);
     assert_eq!(stream.next().await.unwrap()["result"]["_meta"][meta::SUBSCRIPTION], "mine");
 }
 

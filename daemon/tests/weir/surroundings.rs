@@ -63,3 +63,26 @@ fn a_daemon_that_is_asked_to_make_way_as_it_starts_ends_in_good_order() {
     signal(daemon.id(), libc::SIGUSR1);
     assert!(wait_for("it has ended", || daemon.try_wait().unwrap()).success());
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_server_has_its_own_shims_priority_limits_and_signals_whoever_started_the_daemon() {
+    const REPORT: &str =
+        "nice; grep -E 'SigIgn|Cpus_allowed:' /proc/self/status; ulimit -St; ulimit -Ht; ulimit -Sn";
+    let run = |home: &Home, setting: &str, shim: &str| {
+        home.command("sh").args(["-c", &format!("{setting} {shim} sh -c \"$0\""), REPORT]).output().unwrap()
+    };
+    let shim = format!("'{}'", crate::support::SHIM);
+    let one_processor = "taskset -c $(taskset -pc $$ | grep -o '[0-9]*$')";
+    let undoable = format!("ulimit -St 500; ulimit -Sn 200; trap '' QUIT; {one_processor}");
+    // A daemon cannot undo these, so it does not serve a shim that is free of them.
+    for (setting, is_served) in [(&*undoable, true), ("nice -n 15", false), ("ulimit -t 500;", false)] {
+        for (first, second) in [(setting, ""), ("", setting)] {
+            let home = Home::new();
+            run(&home, first, &shim);
+            let (wrapped, direct) = (run(&home, second, &shim), run(&home, second, ""));
+            assert_eq!(String::from_utf8_lossy(&wrapped.stdout), String::from_utf8_lossy(&direct.stdout));
+            assert_eq!(wrapped.stderr.is_empty(), is_served || first.is_empty(), "{wrapped:?}");
+        }
+    }
+}

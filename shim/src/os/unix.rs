@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use interprocess::local_socket::traits::{Stream as _, StreamCommon};
 use interprocess::local_socket::{GenericFilePath, Stream, ToFsName};
 use weir_proto::Home;
-use weir_proto::frame::{Exit, Inherited};
+use weir_proto::frame::Exit;
 
 /// A parent's death has no portable event, so it is looked for this often.
 const PARENT_CHECK_MS: i32 = 2000;
@@ -82,19 +82,6 @@ impl Write for Blocking {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-pub(crate) fn inherited() -> Inherited {
-    let mut files = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the pointer is to a live value, and no other thread runs yet that could create a file
-    // while the mask is being read by setting it.
-    let (umask, known) = unsafe {
-        let umask = libc::umask(0o077);
-        libc::umask(umask);
-        (umask, libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut files) == 0)
-    };
-    #[allow(clippy::useless_conversion, reason = "mode_t is narrower on macOS")]
-    Inherited { umask: Some(umask.into()), open_files: known.then_some(files.rlim_cur) }
 }
 
 /// Starts a process in a new session and by a second fork, so that it is in no client's group or tree.

@@ -33,19 +33,7 @@ pub struct Tree {
 impl Tree {
     pub fn spawn(mut command: Command, name: &OsStr, inherited: Inherited) -> io::Result<Self> {
         let inherit = move || {
-            let mut files = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-            // SAFETY: these calls are async-signal-safe, and the pointers are to a live value.
-            unsafe {
-                if let Some(umask) = inherited.umask {
-                    libc::umask(umask as libc::mode_t);
-                }
-                if let Some(limit) = inherited.open_files
-                    && libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut files) == 0
-                {
-                    files.rlim_cur = limit.min(files.rlim_max);
-                    libc::setrlimit(libc::RLIMIT_NOFILE, &raw const files);
-                }
-            }
+            weir_shim::os::inheritance::adopt(&inherited);
             Ok(())
         };
         let mut reaper = reaper::ensure_running()?;
