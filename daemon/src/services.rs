@@ -89,6 +89,6 @@ impl Services {
             tasks.close();
             let _ = tokio::time::timeout(patience + STOPPING_TIME, tasks.wait()).await;
         }
-        tokio::join!(self.log.flush(), self.ledger.flush(), self.catalog.close());
+        tokio::join!(self.log.close(), self.ledger.flush(), self.catalog.close());
     }
 }

@@ -1,7 +1,7 @@
 //! The record of how servers' tools have changed: a file of JSON lines, and an event for each.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -13,6 +13,7 @@ use super::Difference;
 use crate::events::{Events, Happening};
 use crate::files;
 use crate::identity::{Digest, digest};
+use crate::log::append::Appender;
 
 /// Beyond this size the older half of the file is dropped.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -58,7 +59,8 @@ fn append(path: &Path, change: &ToolChange) -> io::Result<()> {
         let newer = all[all.len() / 2..].splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
         files::write_private(path, newer)?;
     }
-    files::append_private(path)?.write_all((json::encode(change) + "\n").as_bytes())
+    let written = Appender::new(path.to_owned()).append(&[json::encode(change).as_bytes(), b"\n"]);
+    written.map_err(|shortfall| shortfall.cause)
 }
 
 /// Every recorded change, oldest first. A torn line is passed over.

@@ -125,16 +125,18 @@ impl LedgerFile {
             let ts = super::unix_ms(std::time::SystemTime::now());
             Line { ts, kind: Kind::Gap, lost: self.lost, ..Line::default() }.write_to(&mut gap);
         }
-        let written = self.appender.append(&[&gap, lines]);
-        match &written {
-            Ok(()) => self.lost = 0,
-            Err(error) => {
-                if !was_failing {
-                    tracing::warn!("cannot write {}: {error}", self.appender.path().display());
-                }
-                self.lost += memchr::memchr_iter(b'\n', lines).count() as u64;
-            }
+        let Err(shortfall) = self.appender.append(&[&gap, lines]) else {
+            self.lost = 0;
+            return Ok(());
+        };
+        if !was_failing {
+            tracing::warn!("cannot write {}: {}", self.appender.path().display(), shortfall.cause);
         }
-        written
+        if shortfall.whole_lines(&gap) > 0 {
+            self.lost = 0;
+        }
+        let shortfall = shortfall.after(gap.len());
+        self.lost += memchr::memchr_iter(b'\n', lines).count() as u64 - shortfall.whole_lines(lines);
+        Err(shortfall.cause)
     }
 }

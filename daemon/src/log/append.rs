@@ -15,6 +15,33 @@ pub struct Appender {
     pipe: Option<File>,
 }
 
+/// An append that failed, perhaps after its start had been written.
+#[derive(Debug)]
+pub struct Shortfall {
+    pub written: usize,
+    pub cause: io::Error,
+}
+
+impl Shortfall {
+    /// The same for what followed the first `bytes`.
+    #[must_use]
+    pub fn after(self, bytes: usize) -> Self {
+        Self { written: self.written.saturating_sub(bytes), ..self }
+    }
+
+    /// How many of `lines`, with which the append began, are in the file. The next append ends a last
+    /// one that lacks only its ending.
+    pub fn whole_lines(&self, lines: &[u8]) -> u64 {
+        memchr::memchr_iter(b'\n', &lines[..lines.len().min(self.written + 1)]).count() as u64
+    }
+}
+
+impl From<io::Error> for Shortfall {
+    fn from(cause: io::Error) -> Self {
+        Self { written: 0, cause }
+    }
+}
+
 impl Appender {
     pub fn new(path: PathBuf) -> Self {
         Self { path, length: 0, pipe: None }
@@ -25,7 +52,7 @@ impl Appender {
     }
 
     /// Appends `parts`, which together are whole lines, with nothing of anyone else's between them.
-    pub fn append(&mut self, parts: &[&[u8]]) -> io::Result<()> {
+    pub fn append(&mut self, parts: &[&[u8]]) -> Result<(), Shortfall> {
         let mut file = match self.pipe.take() {
             Some(pipe) => pipe,
             None => files::private_options()
@@ -41,9 +68,9 @@ impl Appender {
         let written = write_all(&mut file, &parts);
         // A child that is being forked shares the lock, so closing the file may not release it.
         if is_locked {
-            file.unlock()?;
+            let _ = file.unlock();
         }
-        written?;
+        written.map_err(|shortfall| shortfall.after(usize::from(is_torn)))?;
         self.length = metadata.len() + parts.iter().map(|part| part.len() as u64).sum::<u64>();
         self.pipe = (!metadata.is_file()).then_some(file);
         Ok(())
@@ -59,19 +86,22 @@ impl Appender {
     }
 }
 
-fn write_all(file: &mut File, parts: &[&[u8]]) -> io::Result<()> {
-    if cfg!(windows) {
-        return file.write_all(&parts.concat());
-    }
-    let mut slices: Vec<IoSlice<'_>> = parts.iter().map(|part| IoSlice::new(part)).collect();
-    let mut rest = slices.as_mut_slice();
+fn write_all(file: &mut File, parts: &[&[u8]]) -> Result<(), Shortfall> {
+    // Windows writes only the first of several slices.
+    let joined = cfg!(windows).then(|| parts.concat());
+    let parts = joined.as_deref().map_or_else(|| parts.to_vec(), |joined| vec![joined]);
+    let mut slices: Vec<IoSlice<'_>> = parts.into_iter().map(IoSlice::new).collect();
+    let (mut rest, mut written) = (slices.as_mut_slice(), 0);
     IoSlice::advance_slices(&mut rest, 0);
     while !rest.is_empty() {
         match file.write_vectored(rest) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => IoSlice::advance_slices(&mut rest, written),
+            Ok(0) => return Err(Shortfall { written, cause: io::ErrorKind::WriteZero.into() }),
+            Ok(count) => {
+                written += count;
+                IoSlice::advance_slices(&mut rest, count);
+            }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+            Err(cause) => return Err(Shortfall { written, cause }),
         }
     }
     Ok(())

@@ -5,6 +5,7 @@ pub(crate) mod append;
 mod entry;
 mod filter;
 mod format;
+mod gaps;
 mod import;
 pub mod page;
 pub mod read;
@@ -26,6 +27,7 @@ use weir_proto::{Home, Message};
 pub use self::entry::Entry;
 pub use self::filter::{Filter, Period, Query};
 use self::format::{Body, Record, Source};
+use self::gaps::Mark;
 pub use self::import::Import;
 pub use self::read::{Cursor, Found, LogReader};
 pub use self::render::render;
@@ -79,13 +81,26 @@ pub struct TrafficLog {
     folder: Option<Arc<Spool<Writer>>>,
     /// Each named file has a queue of its own, so that one that stalls holds up no other.
     named: Mutex<HashMap<PathBuf, Weak<Spool<Writer>>>>,
+    /// The mark of each writer, which lives as long as that does.
+    marks: Mutex<Vec<Weak<Mark>>>,
+    home: Home,
     mask: bool,
 }
 
 impl TrafficLog {
     pub fn open(home: &Home, settings: &LogSettings) -> Self {
-        let folder = settings.enabled.then(|| Spool::new(Writer::folder(home.logs(), settings.max_bytes())));
-        Self { folder, named: Mutex::default(), mask: settings.mask }
+        let (named, marks) = Default::default();
+        let log = Self { folder: None, named, marks, home: home.clone(), mask: settings.mask };
+        let writer = || Writer::folder(home.logs(), settings.max_bytes(), log.mark(Path::new("logs")));
+        Self { folder: settings.enabled.then(|| Spool::new(writer())), ..log }
+    }
+
+    fn mark(&self, output: &Path) -> Arc<Mark> {
+        let mark = Arc::new(Mark::new(&self.home, output));
+        let mut marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
+        marks.retain(|mark| mark.strong_count() > 0);
+        marks.push(Arc::downgrade(&mark));
+        mark
     }
 
     /// The log of one connection, set up by the `WEIR_LOG_*` and `TUMIKI_LOG_*` variables in `context`.
@@ -117,7 +132,7 @@ impl TrafficLog {
         let mut named = self.named.lock().unwrap_or_else(PoisonError::into_inner);
         named.retain(|_, spool| spool.strong_count() > 0);
         Ok(named.get(path).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let spool = Spool::new(Writer::file(path.to_owned()));
+            let spool = Spool::new(Writer::file(path.to_owned(), self.mark(path)));
             named.insert(path.to_owned(), Arc::downgrade(&spool));
             spool
         }))
@@ -141,6 +156,13 @@ impl TrafficLog {
             .filter_map(Weak::upgrade)
             .collect();
         futures_util::future::join_all(self.folder.iter().chain(&named).map(Spool::flush)).await;
+    }
+
+    /// Completes the log. If a process ends without this, the next one records that entries may be missing.
+    pub async fn close(&self) {
+        self.flush().await;
+        let marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
+        marks.iter().filter_map(Weak::upgrade).for_each(|mark| mark.close());
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::append::Appender;
+use super::append::{Appender, Shortfall};
 use crate::files;
 
 const NAME_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
@@ -108,35 +108,50 @@ pub struct Rotating {
     folder: PathBuf,
     max_bytes: u64,
     open: Option<(Segment, Appender)>,
+    /// Whether the end of the log has been deleted, and no line says so yet.
+    was_deleted: bool,
 }
 
 impl Rotating {
     pub fn new(folder: PathBuf, max_bytes: u64) -> Self {
-        Self { folder, max_bytes, open: None }
+        Self { folder, max_bytes, open: None, was_deleted: false }
     }
 
     pub fn segment_bytes(&self) -> u64 {
         (self.max_bytes / 8).min(MAX_SEGMENT_BYTES)
     }
 
-    /// `on_deletion` gives a line to write first if the log has vanished since the last call.
-    pub fn append(&mut self, parts: &[&[u8]], on_deletion: impl FnOnce() -> Vec<u8>) -> io::Result<()> {
+    /// `on_deletion` gives a line to write first if what was last written has vanished since.
+    pub fn append(
+        &mut self,
+        parts: &[&[u8]],
+        on_deletion: impl FnOnce() -> Vec<u8>,
+    ) -> Result<(), Shortfall> {
         let _lock = Lock::take(&self.folder)?;
         let bytes = parts.iter().map(|part| part.len() as u64).sum();
         let limit = self.segment_bytes();
         if let Some((segment, appender)) = &mut self.open
+            && !self.was_deleted
             && segment.takes(bytes, limit)
         {
             return appender.append(parts);
         }
         let segments = list(&self.folder)?;
-        let notice = if segments.is_empty() && self.open.is_some() { on_deletion() } else { Vec::new() };
+        // The cap never takes the newest segment without beginning another.
+        let newest = segments.last().map(|newest| &newest.path);
+        self.was_deleted |= self.open.as_ref().is_some_and(|(own, _)| newest < Some(&own.path));
+        let notice = if self.was_deleted { on_deletion() } else { Vec::new() };
         let segment = match segments.last() {
             Some(newest) if newest.takes(bytes, limit) => newest.clone(),
             _ => self.begin_after(&segments, bytes)?,
         };
-        let appender = Appender::new(segment.path.clone());
-        self.open.insert((segment, appender)).1.append(&[&[notice.as_slice()], parts].concat())
+        let mut appender = Appender::new(segment.path.clone());
+        let written = appender.append(&[&[notice.as_slice()], parts].concat());
+        self.was_deleted &= written.as_ref().is_err_and(|shortfall| shortfall.whole_lines(&notice) == 0);
+        if segment.path.exists() {
+            self.open = Some((segment, appender));
+        }
+        written.map_err(|shortfall| shortfall.after(notice.len()))
     }
 
     /// Closes the newest segment, makes room for another and names it.

@@ -3,15 +3,19 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::append::Appender;
+use super::append::{Appender, Shortfall};
 use super::format::{Formatter, Record};
+use super::gaps::Mark;
 use super::segments::Rotating;
 use super::spool::{Sink, Watch};
 
 /// Lines are written once this many bytes of them wait.
 const BUFFER_BYTES: usize = 256 << 10;
+/// How often a writer that has work looks for the gaps that other processes have left.
+const ORPHAN_INTERVAL: Duration = Duration::from_secs(1);
 
 enum Output {
     Folder(Rotating),
@@ -25,41 +29,71 @@ pub struct Writer {
     buffered_entries: u64,
     /// Entries that are lost and not yet owned up to, and why.
     gap: Option<(u64, String)>,
+    mark: Arc<Mark>,
+    /// When the gaps of other processes were last all recorded.
+    looked: Option<Instant>,
 }
 
 impl Writer {
-    pub fn folder(folder: PathBuf, max_bytes: u64) -> Self {
-        Self::new(Output::Folder(Rotating::new(folder, max_bytes)), Formatter::default())
+    pub fn folder(folder: PathBuf, max_bytes: u64, mark: Arc<Mark>) -> Self {
+        Self::new(Output::Folder(Rotating::new(folder, max_bytes)), Formatter::default(), mark)
     }
 
-    pub fn file(path: PathBuf) -> Self {
-        Self::new(Output::File(Appender::new(path)), Formatter::with_raw())
+    pub fn file(path: PathBuf, mark: Arc<Mark>) -> Self {
+        Self::new(Output::File(Appender::new(path)), Formatter::with_raw(), mark)
     }
 
-    fn new(output: Output, formatter: Formatter) -> Self {
-        Self { output, formatter, buffer: Vec::new(), buffered_entries: 0, gap: None }
+    fn new(output: Output, formatter: Formatter, mark: Arc<Mark>) -> Self {
+        Self { output, formatter, buffer: Vec::new(), buffered_entries: 0, gap: None, mark, looked: None }
     }
 
-    /// Writes the buffer, and after it the rest of its last line if `large` is that.
-    fn empty_buffer(&mut self, large: Option<&str>) {
-        let notice = self.gap.as_ref().map(|(lost, cause)| {
-            self.formatter.gap(Some(*lost), &format!("Up to {lost} log entries were lost here: {cause}"))
-        });
+    /// Writes the buffer, and after it the rest of its last line if `large` is that. Returns how many
+    /// entries are lost and not yet owned up to.
+    fn empty_buffer(&mut self, large: Option<&str>) -> u64 {
         let (large, end) = large.map_or(("", ""), |large| (large, "}\n"));
-        let parts = [notice.as_deref().unwrap_or_default(), &self.buffer, large.as_bytes(), end.as_bytes()];
-        let written = match &mut self.output {
-            Output::Folder(folder) => {
-                folder.append(&parts, || self.formatter.gap(None, "The earlier log files were deleted"))
-            }
-            Output::File(file) => file.append(&parts),
-        };
-        match written {
-            Ok(()) => self.gap = None,
-            Err(error) => self.lose(self.buffered_entries, &error),
+        let buffer = std::mem::take(&mut self.buffer);
+        let written =
+            self.record_gaps().and_then(|()| self.append(&[&buffer, large.as_bytes(), end.as_bytes()]));
+        if let Err(shortfall) = written {
+            self.lose(self.buffered_entries - shortfall.whole_lines(&buffer), &shortfall.cause);
         }
-        self.buffered_entries = 0;
+        (self.buffer, self.buffered_entries) = (buffer, 0);
         self.buffer.clear();
         self.buffer.shrink_to(2 * BUFFER_BYTES);
+        self.gap.as_ref().map_or(0, |(lost, _)| *lost)
+    }
+
+    /// Writes an entry for each gap that is known: those that other processes have left, and its own.
+    fn record_gaps(&mut self) -> Result<(), Shortfall> {
+        if self.looked.is_none_or(|looked| looked.elapsed() >= ORPHAN_INTERVAL) {
+            for orphan in self.mark.orphans() {
+                self.record_gap(orphan.lost, &orphan.notice())?;
+                orphan.recorded();
+            }
+            self.looked = Some(Instant::now());
+        }
+        if let Some((lost, cause)) = &self.gap {
+            self.record_gap(*lost, &format!("{lost} log entries were lost here: {cause}"))?;
+            self.gap = None;
+        }
+        Ok(())
+    }
+
+    fn record_gap(&mut self, lost: u64, text: &str) -> io::Result<()> {
+        let line = self.formatter.gap((lost > 0).then_some(lost), text);
+        match self.append(&[&line]) {
+            Err(shortfall) if shortfall.whole_lines(&line) == 0 => Err(shortfall.cause),
+            _ => Ok(()),
+        }
+    }
+
+    fn append(&mut self, parts: &[&[u8]]) -> Result<(), Shortfall> {
+        match &mut self.output {
+            Output::Folder(folder) => {
+                folder.append(parts, || self.formatter.gap(None, "The earlier log files were deleted"))
+            }
+            Output::File(file) => file.append(parts),
+        }
     }
 
     fn lose(&mut self, entries: u64, cause: &io::Error) {
@@ -87,7 +121,7 @@ impl Sink for Writer {
             let large = self.formatter.line(&record, &mut self.buffer);
             self.buffered_entries += 1;
             if large.is_some() || self.buffer.len() >= limit || batch.is_empty() {
-                watch.blocking(|| self.empty_buffer(large.as_deref()));
+                watch.blocking(|| self.mark.clone().during(|| self.empty_buffer(large.as_deref())));
             }
         }
     }

@@ -49,6 +49,7 @@ async fn the_folder_stays_under_its_cap_and_keeps_the_newest_entries() {
         assert!(total <= 1 << 20, "{total}");
     }
     let kept = numbers(&entries(home.path()));
+    assert_eq!(kept.len(), entries(home.path()).len(), "rotation is no gap");
     assert!(kept.len() > 600, "{}", kept.len());
     assert_eq!(kept, (5000 - kept.len()..5000).collect::<Vec<_>>());
 }
@@ -119,6 +120,24 @@ async fn a_deleted_folder_comes_back_and_says_so() {
         (entries[0]["message"].as_str(), numbers(&entries)),
         (Some("The earlier log files were deleted"), vec![1])
     );
+}
+
+#[tokio::test]
+async fn a_deleted_newest_segment_is_a_gap_even_if_the_next_write_fails() {
+    let home = tempfile::tempdir().unwrap();
+    let (log, folder) = (open(home.path(), 1, &[]), home.path().join("logs"));
+    chatter(&log, 0..300, 1000).await;
+    let newest = segments::list(&folder).unwrap().pop().unwrap();
+    std::fs::remove_file(&newest.path).unwrap();
+    std::fs::remove_file(folder.join(".lock")).unwrap();
+    std::fs::create_dir(folder.join(".lock")).unwrap();
+    chatter(&log, 300..301, 1).await;
+    std::fs::remove_dir(folder.join(".lock")).unwrap();
+    chatter(&log, 301..302, 1).await;
+    let entries = entries(home.path());
+    let [deleted, lost, next] = entries.last_chunk().unwrap();
+    assert!(entries.len() > 3 && deleted["message"] == "The earlier log files were deleted");
+    assert_eq!((&lost["lost"], &next["message"]), (&1.into(), &"301".into()));
 }
 
 #[cfg(unix)]
