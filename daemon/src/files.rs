@@ -1,8 +1,8 @@
 //! Creating files and folders that only their owner can read.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::path::Path;
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
@@ -40,13 +40,44 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// As [`write_private`], for what must survive a power cut. It waits for the disk.
 pub fn write_private_durable(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let aside = written_aside(path, bytes)?;
-    aside.as_file().sync_all()?;
-    #[cfg(not(windows))]
-    aside.persist(path)?;
-    #[cfg(windows)]
-    persist_patiently(aside, path)?;
-    Ok(())
+    Room::take(path, 0)?.fill(bytes)
+}
+
+/// Room on the disk for a file's next content, taken before a step that cannot be repeated.
+pub struct Room {
+    aside: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Room {
+    pub fn take(path: &Path, bytes: usize) -> io::Result<Self> {
+        Ok(Self { aside: written_aside(path, &vec![b' '; bytes])?, path: path.to_owned() })
+    }
+
+    /// Does what [`write_private_durable`] does.
+    pub fn fill(mut self, bytes: &[u8]) -> io::Result<()> {
+        let file = self.aside.as_file_mut();
+        file.rewind()?;
+        file.write_all(bytes)?;
+        file.set_len(bytes.len() as u64)?;
+        file.sync_all()?;
+        #[cfg(not(windows))]
+        self.aside.persist(&self.path)?;
+        #[cfg(windows)]
+        persist_patiently(self.aside, &self.path)?;
+        Ok(())
+    }
+}
+
+/// Makes a write past the limit on a file's size (`ulimit -f`) fail, as on a full disk, and not end the
+/// process. Unlike ignoring the signal, a handler is not passed on to servers.
+pub fn survive_size_limit() {
+    #[cfg(unix)]
+    {
+        extern "C" fn carry_on(_: libc::c_int) {}
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGXFSZ, carry_on as *const () as libc::sighandler_t) };
+    }
 }
 
 /// Windows refuses to replace a file while anyone has it open, be it another Weir or a virus scanner.

@@ -60,7 +60,7 @@ impl Account {
     async fn refresh(&self, client: &Client, stale: Option<String>) -> anyhow::Result<Option<String>> {
         let asked = Instant::now();
         let mut last = self.turn.lock().await;
-        let locked = self.store.lock().await?;
+        let mut locked = self.store.lock().await?;
         let mut record = self.store.read()?;
         let Some(grant) = &mut record.grant else { return Ok(None) };
         let current = Some(grant.access_token.clone());
@@ -71,6 +71,8 @@ impl Account {
             return outcome.clone().map(|()| current).map_err(|why| anyhow!(why));
         }
         let Some(refresh_token) = grant.refresh_token.clone() else { return Ok(None) };
+        // The refresh token is spent by asking, so the sign-in is lost if the next one cannot be saved.
+        locked.reserve()?;
         let token = match token::refresh(client, grant, &refresh_token).await {
             Ok(()) => {
                 record.challenge.take_if(|challenge| !challenge.insufficient_scope);
@@ -78,7 +80,7 @@ impl Account {
             }
             Err(Denial::Final { is_about_client, .. }) => {
                 grant.refresh_token = None;
-                record.registration.take_if(|_| is_about_client);
+                record.registration.take_if(|client| is_about_client && client.is_dynamic());
                 None
             }
             Err(Denial::Passing(why)) => {

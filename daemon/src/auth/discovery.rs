@@ -59,9 +59,16 @@ pub fn lists(list: &Option<Vec<String>>, wanted: &str) -> bool {
     list.iter().flatten().any(|item| item == wanted)
 }
 
-pub async fn read_json(response: Response) -> Option<Value> {
-    let text = body::text(response, MAX_DOCUMENT_BYTES).await.ok()?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()
+/// The body, or null where that is not JSON. It is an error only for a success to be too large.
+pub async fn read_json(response: Response) -> anyhow::Result<Value> {
+    let (from, is_success) = (host(response.url()), response.status().is_success());
+    match body::text(response, MAX_DOCUMENT_BYTES).await {
+        Ok(text) => Ok(serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()),
+        Err(body::Broken::TooLarge) if is_success => {
+            bail!("the answer of {from} is larger than 1 MiB, which is no OAuth document; check the address")
+        }
+        Err(_) => Ok(Value::Null),
+    }
 }
 
 pub struct Discovery<'a> {
@@ -176,10 +183,12 @@ impl Discovery<'_> {
             let status = response.status();
             if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
                 outage.get_or_insert(anyhow!("{} answered HTTP {status}; try again later", host(&url)));
-            } else if status.is_success()
-                && let Some(document) = read_json(response).await.and_then(|json| T::deserialize(json).ok())
-            {
-                return Ok(Some(document));
+            } else if status.is_success() {
+                match read_json(response).await.map(T::deserialize) {
+                    Ok(Ok(document)) => return Ok(Some(document)),
+                    Ok(Err(_)) => {}
+                    Err(too_large) => _ = outage.get_or_insert(too_large),
+                }
             }
         }
         outage.map_or(Ok(None), Err)

@@ -172,7 +172,9 @@ impl Attempt {
         match token::redeem(&self.client, &mut self.grant, code, &self.verifier).await {
             Ok(()) => {}
             Err(Denial::Final { why, is_about_client: true }) => {
-                self.account.update(|record| record.registration = None).await?;
+                self.account
+                    .update(|record| record.registration.take_if(|client| client.is_dynamic()))
+                    .await?;
                 bail!("{why}; check the client id and secret, if you gave them, and run `weir login` again");
             }
             Err(Denial::Final { why, .. } | Denial::Passing(why)) => bail!("no token was issued: {why}"),

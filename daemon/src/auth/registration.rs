@@ -47,6 +47,13 @@ struct Dynamic {
     expires_at: Option<i64>,
 }
 
+impl Registration {
+    /// Only such a client may be forgotten when it is refused. The record of any other ties it to its issuer.
+    pub fn is_dynamic(&self) -> bool {
+        self.dynamic.is_some()
+    }
+}
+
 pub struct Registrar<'a> {
     pub client: &'a Client,
     pub provider: &'a Provider,
@@ -144,7 +151,7 @@ impl Registrar<'_> {
         let response = self.client.post(endpoint).json(&request).timeout(TIMEOUT).send().await;
         let response = response.map_err(|error| anyhow!("registration failed: {}", unreachable(&error)))?;
         let status = response.status();
-        let answer = read_json(response).await.unwrap_or_default();
+        let answer = read_json(response).await?;
         let text = |key: &str| answer[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         let id = text("client_id").filter(|_| status.is_success());
         let id = id.with_context(|| {

@@ -12,7 +12,10 @@ use url::Url;
 use super::registration::Registration;
 use super::token::Grant;
 use super::{Challenge, Settings};
-use crate::files;
+use crate::files::{self, Room};
+
+/// The room that is taken for a record with new tokens. No header holds a token of half this size.
+const RECORD_BYTES: usize = 64 << 10;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,6 +42,7 @@ pub struct Store {
 /// The right to change a store.
 pub struct Locked {
     path: PathBuf,
+    room: Option<Room>,
     _lock: File,
 }
 
@@ -80,19 +84,25 @@ impl Store {
             let lock_path = path.with_extension("lock");
             files::create_private_dir(path.parent().unwrap_or(&path))?;
             let lock = files::private_options().write(true).open(lock_path)?;
-            lock.lock().map(|()| Locked { path, _lock: lock })
+            lock.lock().map(|()| Locked { path, room: None, _lock: lock })
         });
         locking.await?.with_context(|| format!("cannot lock the sign-in {}", self.path.display()))
     }
 }
 
 impl Locked {
+    /// Makes sure that a full disk will not keep [`Self::write`] from saving the record.
+    pub fn reserve(&mut self) -> anyhow::Result<()> {
+        self.room = Some(Room::take(&self.path, RECORD_BYTES).map_err(|error| unsaved(&self.path, &error))?);
+        Ok(())
+    }
+
     pub async fn write(self, record: &Record) -> anyhow::Result<()> {
         let bytes = serde_json::to_vec_pretty(record)?;
         tokio::task::spawn_blocking(move || {
-            let Self { path, _lock } = self;
-            files::write_private_durable(&path, &bytes)
-                .with_context(|| format!("cannot save {}", path.display()))
+            let Self { path, room, _lock } = self;
+            let room = room.map_or_else(|| Room::take(&path, 0), Ok);
+            room.and_then(|room| room.fill(&bytes)).map_err(|error| unsaved(&path, &error))
         })
         .await?
     }
@@ -103,6 +113,10 @@ impl Locked {
             outcome => outcome.with_context(|| format!("cannot delete {}", self.path.display())),
         }
     }
+}
+
+fn unsaved(path: &Path, error: &std::io::Error) -> anyhow::Error {
+    anyhow::anyhow!("cannot save the sign-in {} ({error}); see that its disk has room", path.display())
 }
 
 /// Every readable record in the folder.

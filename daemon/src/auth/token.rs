@@ -83,7 +83,7 @@ impl Grant {
         let response = self.post(client, &self.token_endpoint, &fields).send().await;
         let response = response.map_err(|error| Denial::Passing(unreachable(&error)))?;
         let status = response.status();
-        let answer = read_json(response).await.unwrap_or_default();
+        let answer = read_json(response).await.map_err(|error| Denial::Passing(error.to_string()))?;
         let text = |key: &str| answer[key].as_str().filter(|text| !text.is_empty());
         let Some(access_token) = text("access_token").filter(|_| status.is_success()) else {
             let secrets = [Some(proof), self.client.secret.as_deref()];

@@ -119,6 +119,7 @@ pub fn main() -> ExitCode {
 
 fn run(verb: Verb) -> Result<ExitCode> {
     crate::install_tls_provider();
+    crate::files::survive_size_limit();
     let home = Home::from_env()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(dispatch(verb, &home));
