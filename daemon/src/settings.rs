@@ -11,6 +11,7 @@ use crate::export::ExportSettings;
 use crate::files;
 use crate::ledger::ReportSettings;
 use crate::log::LogSettings;
+use crate::mask::MASK;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -109,12 +110,15 @@ impl Settings {
         };
         // The parser's own rendering quotes the line, which may hold a secret.
         toml_edit::de::from_str(&text).map_err(|error| {
-            let line = files::line_at(&text, error.span().map_or(0, |span| span.start));
-            anyhow::anyhow!(
-                "{}:{line}: {}. Correct or remove that line.",
-                path.display(),
-                error.message().trim()
-            )
+            let span = error.span().unwrap_or_default();
+            let line = files::line_at(&text, span.start);
+            // So does its message, of a value that is of the wrong kind.
+            let is_value =
+                text.get(..span.start).is_some_and(|before| before.trim_end().ends_with(['=', '[', ',']));
+            let value = text.get(span).filter(|_| is_value && !error.message().starts_with("unknown"));
+            let value = value.map(|value| value.trim_matches(['"', '\''])).filter(|value| value.len() > 5);
+            let message = value.map_or(error.message().into(), |value| error.message().replace(value, MASK));
+            anyhow::anyhow!("{}:{line}: {}. Correct or remove that line.", path.display(), message.trim())
         })
     }
 }

@@ -49,7 +49,7 @@ impl From<&Record> for SignIn {
     fn from(record: &Record) -> Self {
         let server = format!("{}{}", record.url.origin().ascii_serialization(), record.url.path());
         Self {
-            server: crate::mask::Masker::default().text(&server).into_owned(),
+            server: crate::mask::Masker::for_words(std::slice::from_ref(&server)).text(&server).into_owned(),
             name: record.name.clone(),
             account: record.account.clone(),
             signed_in: record.grant.is_some(),

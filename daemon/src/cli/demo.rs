@@ -20,6 +20,7 @@ use crate::analysis::{FullReport, ReportQuery};
 use crate::config::Mode;
 use crate::files;
 use crate::ledger::{Report, ReportSettings};
+use crate::mask::Masker;
 use crate::protocol::{Introduction, reason_of};
 use crate::wire::LineReader;
 
@@ -86,8 +87,19 @@ async fn converse(args: &Args, home: &Home) -> Result<()> {
     }
     let mut shim = shim.spawn()?;
     let (stdin, stdout) = shim.stdin.take().zip(shim.stdout.take()).expect("both are piped");
-    let mut client =
-        Client { stdin, lines: LineReader::new(stdout), introduction: Introduction::weir(), last_id: 0 };
+    let plan = crate::config::Plan::parse(
+        std::iter::once("--".into()).chain(args.command.clone()),
+        crate::launch::Context::current()?,
+    );
+    let masker =
+        Masker::for_launches(plan.iter().flat_map(|plan| &plan.servers).map(|server| &*server.launch));
+    let mut client = Client {
+        stdin,
+        lines: LineReader::new(stdout),
+        introduction: Introduction::weir(),
+        last_id: 0,
+        masker,
+    };
     client.open().await?;
     client.result(mcp::TOOLS_LIST, "{}").await?;
     if args.command.is_empty() {
@@ -103,6 +115,7 @@ struct Client {
     lines: LineReader<ChildStdout>,
     introduction: Introduction,
     last_id: u64,
+    masker: Masker,
 }
 
 impl Client {
@@ -165,7 +178,7 @@ impl Client {
     async fn result(&mut self, method: &str, params: &str) -> Result<Message> {
         let reply = self.request(method, params).await?;
         if reply.kind() == Kind::Error {
-            bail!("the server refused {method}: {}", reason_of(&reply));
+            bail!("the server refused {method}: {}", self.masker.text(&reason_of(&reply)));
         }
         Ok(reply)
     }

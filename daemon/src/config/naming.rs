@@ -2,7 +2,7 @@
 
 use crate::identity::CODE_EXTENSIONS;
 use crate::launch::{Launch, Target};
-use crate::mask::Masker;
+use crate::mask::{MASK, Masker};
 
 /// Programs, and their subcommands, that only run something else.
 const RUNNERS: [&str; 30] = [
@@ -45,13 +45,12 @@ pub fn default_name(launch: &Launch) -> String {
 }
 
 fn name_of_command(launch: &Launch) -> String {
-    let words = launch.words();
-    let program = stem(&words[0]).unwrap_or("server");
-    match subject(&words) {
-        Some(name) if name == program || Masker::for_launches([launch]).text(name) == name => name,
-        _ => program,
-    }
-    .to_owned()
+    let masker = Masker::for_launches([launch]);
+    let words: Vec<String> = launch.words().iter().map(|word| masker.text(word).into_owned()).collect();
+    // A whole command line may stand in the place of the program.
+    let program = words[0].split(' ').next().filter(|_| words[0].contains(MASK)).unwrap_or(&words[0]);
+    let names = [subject(&words), stem(program)];
+    names.into_iter().flatten().find(|name| !name.contains(MASK)).unwrap_or("server").to_owned()
 }
 
 fn subject(words: &[String]) -> Option<&str> {

@@ -4,6 +4,7 @@
 use anyhow::{Result, bail};
 
 use super::Entry;
+use crate::mask::Masker;
 
 pub(super) fn parse(text: &str) -> Result<Entry> {
     let mut parts = text.splitn(3, ':');
@@ -20,6 +21,7 @@ pub(super) fn parse(text: &str) -> Result<Entry> {
         }
         // The rest is not quoted, as it may hold a secret.
         _ => {
+            let id = Masker::default().text(id);
             bail!("--server {id}:... is not of the form ID:stdio:COMMAND:ARG:ARG, ID:http:URL or ID:sse:URL")
         }
     }

@@ -13,6 +13,7 @@ use crate::launch::Launch;
 const MIN_VALUE_BYTES: usize = 6;
 /// A line or word of a longer value is a secret of its own from this length on.
 const MIN_PART_BYTES: usize = 16;
+const MIN_PATH_KEY_BYTES: usize = 24;
 
 #[derive(Default)]
 pub struct Known {
@@ -29,25 +30,46 @@ impl Known {
             for (name, value) in &launch.context.env {
                 known.learn_variable(&name.to_string_lossy(), &value.to_string_lossy());
             }
-            let mut after_secret_flag = false;
-            for word in launch.words() {
-                if after_secret_flag && !word.starts_with("--") {
-                    known.learn_unless_path(&word);
-                }
-                match word.split_once('=') {
-                    Some((name, value)) if name.bytes().all(names::is_name_byte) => {
-                        known.learn_variable(&name.replace('-', "_"), value);
-                    }
-                    _ => known.learn_from(&word),
-                }
-                after_secret_flag = names::is_secret_flag(word.as_bytes());
-            }
+            known.learn_words(&launch.words());
             launch.secrets().iter().for_each(|secret| known.learn(secret));
         }
-        known.values.sort_unstable();
-        known.values.dedup();
-        known.values.shrink_to_fit();
-        known
+        known.sorted()
+    }
+
+    pub fn of_words(words: &[String]) -> Self {
+        let mut known = Self::default();
+        known.learn_words(words);
+        known.sorted()
+    }
+
+    pub fn of_values<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut known = Self::default();
+        values.into_iter().for_each(|value| known.learn(value));
+        known.sorted()
+    }
+
+    fn sorted(mut self) -> Self {
+        self.values.sort_unstable();
+        self.values.dedup();
+        self.values.shrink_to_fit();
+        self
+    }
+
+    fn learn_words(&mut self, words: &[String]) {
+        let mut after_secret_flag = false;
+        for word in words {
+            if after_secret_flag && !word.starts_with("--") {
+                self.learn_unless_path(word);
+            }
+            match word.split_once('=') {
+                Some((name, value)) if name.bytes().all(names::is_name_byte) => {
+                    self.learn_variable(&name.replace('-', "_"), value);
+                }
+                _ => self.learn_from(word),
+            }
+            keys_in_address(word).for_each(|key| self.learn(key));
+            after_secret_flag = names::is_secret_flag(word.as_bytes());
+        }
     }
 
     fn learn_variable(&mut self, name: &str, value: &str) {
@@ -87,6 +109,7 @@ impl Known {
         let lines = value.lines().map(str::trim).filter(|line| line.len() >= MIN_PART_BYTES);
         self.values.extend(lines.chain([value]).map(str::to_owned));
         self.values.push(url::form_urlencoded::byte_serialize(value.as_bytes()).collect());
+        self.values.extend(Some(super::plain(value)).filter(|plain| plain.len() >= MIN_VALUE_BYTES));
         if value.contains('%') {
             let decoded = url::form_urlencoded::parse(value.as_bytes()).map(|(text, _)| text.into_owned());
             self.values.extend(decoded.filter(|text| text.len() >= MIN_VALUE_BYTES));
@@ -116,6 +139,21 @@ impl Known {
             spans.extend(memmem::find_iter(text.as_bytes(), value).map(|start| start..start + value.len()));
         }
     }
+}
+
+/// Hosted servers give each user an address with a key in its path, or in the place of a user's name.
+fn keys_in_address(word: &str) -> impl Iterator<Item = &str> {
+    // The long part of `git+https://…` is a commit.
+    let is_web = |scheme: &str| matches!(scheme.rsplit(['=', ' ', '"']).next(), Some("http" | "https"));
+    let address = word.split_once("://").filter(|(scheme, _)| is_web(scheme)).map_or("", |(_, rest)| rest);
+    let mut parts = address.split(['?', '#', ' ', '"']).next().unwrap_or_default().split('/');
+    let user = parts.next().and_then(|authority| Some(authority.rsplit_once('@')?.0));
+    let is_key = |part: &&str| {
+        part.len() >= MIN_PATH_KEY_BYTES
+            && !part.contains('.')
+            && part.bytes().any(|byte| byte.is_ascii_digit())
+    };
+    parts.filter(is_key).chain(user.filter(|user| !user.contains(':')))
 }
 
 fn plain_piece(value: &str) -> Option<&str> {

@@ -80,7 +80,8 @@ fn is_value_of_secret(before: &[u8]) -> bool {
 #[inline]
 fn without_quotes(mut before: &[u8]) -> &[u8] {
     while let [rest @ .., b'"' | b'\\' | b'\'' | b' ' | b'\t' | b'\r' | b'\n']
-    | [rest @ .., b'\\', b't' | b'r' | b'n'] = before
+    | [rest @ .., b'\\', b't' | b'r' | b'n']
+    | [rest @ .., 0xc2, 0xa0] = before
     {
         before = rest;
     }

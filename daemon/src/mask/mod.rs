@@ -3,6 +3,7 @@
 //! Nearly all text holds no secret, so it is first scanned as it stands for anything that could be one.
 //! Only then is JSON walked and are its strings decoded.
 
+mod issued;
 mod known;
 mod labelled;
 mod literals;
@@ -17,26 +18,38 @@ use std::ops::Range;
 
 use weir_proto::json;
 
+pub use self::issued::learn_token;
 use self::known::Known;
 pub use self::names::is_secret_variable;
-use crate::launch::Launch;
+use crate::launch::{Launch, Target};
 
 /// What stands in a secret's place.
 pub const MASK: &str = "[masked]";
 /// JSON that is nested in more strings than this is masked as plain text.
 const MAX_NESTING: usize = 8;
 const ESCAPE: char = '\u{1b}';
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// Masks secrets by key, by well-known shape, and by the values known from some launches.
 #[derive(Default)]
 pub struct Masker {
     known: Known,
+    /// Whether it also knows the tokens of sign-ins.
+    is_remote: bool,
 }
 
 impl Masker {
     /// Also knows the values of these launches' secret-looking variables, arguments and credentials.
     pub fn for_launches<'a>(launches: impl IntoIterator<Item = &'a Launch>) -> Self {
-        Self { known: Known::of(launches) }
+        let mut is_remote = false;
+        let launches =
+            launches.into_iter().inspect(|launch| is_remote |= matches!(launch.target, Target::Remote(_)));
+        Self { known: Known::of(launches), is_remote }
+    }
+
+    /// Also knows the secrets in a command line, or in an address.
+    pub fn for_words(words: &[String]) -> Self {
+        Self { known: Known::of_words(words), is_remote: false }
     }
 
     /// Masks free text, such as a command line or a line of stderr.
@@ -52,28 +65,38 @@ impl Masker {
     /// Whether a text holds one of the values that the launches were given.
     pub fn knows_any(&self, text: &str) -> bool {
         let mut spans = Vec::new();
-        self.known.find(text, &mut spans);
+        self.find_known(text, &mut spans);
         !spans.is_empty()
+    }
+
+    fn find_known(&self, text: &str, spans: &mut Vec<Range<usize>>) {
+        self.known.find(text, spans);
+        if self.is_remote {
+            issued::with_tokens(|tokens| tokens.find(text, spans));
+        }
     }
 
     /// Whether `text` could hold a secret, as it stands or once its JSON escapes are decoded.
     fn suspects(&self, text: &str) -> bool {
-        labelled::suspects(text) || shapes::suspects(text) || self.known.suspects(text)
+        labelled::suspects(text)
+            || shapes::suspects(text)
+            || self.known.suspects(text)
+            || (self.is_remote && issued::with_tokens(|tokens| tokens.suspects(text)))
     }
 
     /// Masks text that was found inside `depth` JSON strings, and may itself be JSON.
     fn nested<'a>(&self, text: &'a str, depth: usize) -> Cow<'a, str> {
-        // Loggers put colours between a name and its value. A text with a secret loses its colours.
-        if text.contains(ESCAPE) {
-            let plain = anstream::adapter::strip_str(text).to_string();
-            if let Cow::Owned(masked) = self.without_colours(&plain, depth) {
-                return masked.into();
-            }
+        // Loggers put colours between a name and its value, and web pages a no-break space. A text with
+        // a secret loses both.
+        if (text.contains(ESCAPE) || text.contains(NO_BREAK_SPACE))
+            && let Cow::Owned(masked) = self.as_it_stands(&plain(text), depth)
+        {
+            return masked.into();
         }
-        self.without_colours(text, depth)
+        self.as_it_stands(text, depth)
     }
 
-    fn without_colours<'a>(&self, text: &'a str, depth: usize) -> Cow<'a, str> {
+    fn as_it_stands<'a>(&self, text: &'a str, depth: usize) -> Cow<'a, str> {
         let is_json =
             depth < MAX_NESTING && text.trim_start().starts_with(['{', '[']) && json::is_valid(text);
         // A known value may be a whole JSON document.
@@ -81,7 +104,7 @@ impl Masker {
             return walk::mask(self, text, depth);
         }
         let mut spans = recognised(text);
-        self.known.find(text, &mut spans);
+        self.find_known(text, &mut spans);
         spans.sort_unstable_by_key(|span| span.start);
         let mut edited = Edited::new(text);
         for span in spans {
@@ -104,6 +127,12 @@ impl KeyBlock {
             covered || (line.contains("-----BEGIN") && line.trim_end().ends_with("PRIVATE KEY-----"));
         covered
     }
+}
+
+/// `text` without colours, and with ordinary spaces.
+fn plain(text: &str) -> String {
+    let spaced = text.replace(NO_BREAK_SPACE, " ");
+    if text.contains(ESCAPE) { anstream::adapter::strip_str(&spaced).to_string() } else { spaced }
 }
 
 /// Where `text` has secrets that can be told without knowing them.

@@ -19,11 +19,11 @@ enum Shape {
     Jwt,
     PrivateKey,
     Flag,
-    /// A JSON escape that may hide a quote, a separator, a letter or a colour code.
+    /// A JSON escape that may hide a quote, a separator, a letter or a colour code; or a no-break space.
     Escape,
 }
 
-const SHAPES: [(&str, Shape); 30] = [
+const SHAPES: [(&str, Shape); 32] = [
     ("sk-", Shape::Token(20)),
     ("sk_live_", Shape::Token(16)),
     ("sk_test_", Shape::Token(16)),
@@ -53,6 +53,8 @@ const SHAPES: [(&str, Shape); 30] = [
     ("PRIVATE KEY", Shape::PrivateKey),
     (" --", Shape::Flag),
     ("\"--", Shape::Flag),
+    ("\u{a0}--", Shape::Escape),
+    ("Bearer\u{a0}", Shape::Escape),
     ("\\u00", Shape::Escape),
 ];
 
@@ -64,6 +66,11 @@ pub fn suspects(text: &str) -> bool {
         let rest = &text.as_bytes()[found.end()..];
         let is_suspect = match SHAPES[found.pattern()].1 {
             // Go writes `&`, `<` and `>` so, and they hide nothing.
+            Shape::Escape
+                if !text[found.range()].is_ascii() || rest.starts_with(b"a0") || rest.starts_with(b"A0") =>
+            {
+                true
+            }
             Shape::Escape => {
                 !matches!(rest, [b'2', b'6', ..] | [b'3', b'c' | b'e', ..] | [b'0' | b'8'.., ..])
             }

@@ -112,6 +112,25 @@ fn colours_hide_nothing_and_stay_where_there_is_no_secret() {
 }
 
 #[test]
+fn a_no_break_space_hides_nothing() {
+    let masker = Masker::default();
+    for text in [
+        "run --token_canary",
+        "run_--token canary",
+        "Bearer_canary123",
+        "token_=_canary",
+        "token:_'canary 1'",
+    ] {
+        let text = text.replace('_', "\u{a0}");
+        let escaped = json::encode(&text).replace('\u{a0}', "\\u00a0");
+        for masked in [masker.text(&text), masker.json(&json::encode(&text)), masker.json(&escaped)] {
+            assert!(masked.contains(MASK) && !masked.contains("canary"), "{masked}");
+        }
+    }
+    assert_eq!(masker.text("10\u{a0}--\u{a0}20"), "10\u{a0}--\u{a0}20");
+}
+
+#[test]
 fn a_launchs_secrets_are_masked_wherever_they_turn_up() {
     let launch = launch(
         &[

@@ -8,7 +8,6 @@ use weir_proto::json;
 
 use super::document::Document;
 use super::entry;
-use crate::launch::{Context, Launch, Target};
 use crate::mask::Masker;
 
 pub fn masked(old: &Document, new: &str) -> String {
@@ -39,14 +38,15 @@ fn collect(key: &str, value: &Value, secrets: &mut HashMap<String, String>) {
     match value {
         Value::String(text) => {
             let member = json!({key: text}).to_string();
-            note(text, &json::get_str(&Masker::default().json(&member), &[key]).unwrap_or_default());
+            note(
+                text,
+                &json::get_str(&Masker::for_words(std::slice::from_ref(text)).json(&member), &[key])
+                    .unwrap_or_default(),
+            );
         }
         Value::Array(items) if items.iter().any(Value::is_string) => {
             let words = entry::texts(items);
-            let target =
-                Target::Command { program: "server".into(), args: words.iter().map(Into::into).collect() };
-            let masker =
-                Masker::for_launches([&Launch { name: String::new(), target, context: Context::default() }]);
+            let masker = Masker::for_words(&words);
             words.iter().for_each(|word| note(word, &masker.text(word)));
         }
         Value::Array(items) => items.iter().for_each(|item| collect(key, item, secrets)),

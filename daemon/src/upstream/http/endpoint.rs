@@ -94,6 +94,7 @@ impl Endpoint {
         request: &Request<'_>,
         token: Option<&str>,
     ) -> Result<Response, Failure> {
+        token.inspect(|token| crate::mask::learn_token(token));
         let mut url = request.url.clone();
         for _ in 0..=MAX_REDIRECTS {
             if self.url.scheme() == "https" && url.scheme() != "https" {

@@ -1,6 +1,8 @@
 //! A remote server as the user described it.
 
 use anyhow::{Context as _, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
 use url::Url;
 
 use super::keys::Keys;
@@ -67,7 +69,26 @@ impl Remote {
         let mut secrets = Keys::of(self, context).unwrap_or_default().secrets;
         let client_secret = self.options.sign_in.oauth_client_secret_env.as_ref();
         secrets.extend(client_secret.and_then(|name| context.var(name)).map(str::to_owned));
-        secrets.extend(self.url.password().map(str::to_owned));
+        let proxies =
+            context.env.iter().filter(|(name, _)| name.to_string_lossy().to_uppercase().ends_with("_PROXY"));
+        let proxies = proxies.filter_map(|(_, address)| {
+            let address = address.to_str()?.trim();
+            Url::parse(&if address.contains("://") {
+                address.to_owned()
+            } else {
+                format!("http://{address}")
+            })
+            .ok()
+        });
+        secrets.extend(proxies.chain([self.url.clone()]).filter_map(|url| userinfo_secrets(&url)).flatten());
         secrets
     }
+}
+
+/// An address's password, or a user name that stands alone as a key does, and the two as HTTP sends them.
+fn userinfo_secrets(url: &Url) -> Option<[String; 2]> {
+    let secret = url.password().or(Some(url.username())).filter(|secret| !secret.is_empty())?;
+    let both = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let sent = BASE64_STANDARD_NO_PAD.encode(Vec::from_iter(percent_encoding::percent_decode_str(&both)));
+    Some([secret.to_owned(), sent])
 }
