@@ -61,6 +61,24 @@ pub fn items(text: &str) -> Option<Vec<&str>> {
     Some(items)
 }
 
+/// The text of one item of an array.
+pub fn item(text: &str, index: usize) -> Option<&str> {
+    let (mut found, mut places) = (None, 0..);
+    scan::items(text, |item| found = if places.next() == Some(index) { Some(item) } else { found })?;
+    found
+}
+
+/// The texts of an array's first `most` items, and how many it has. A list of short items is many times
+/// the size of their text.
+pub fn first_items(text: &str, most: usize) -> Option<(Vec<&str>, usize)> {
+    let (mut items, mut count) = (Vec::new(), 0);
+    scan::items(text, |item| {
+        items.extend((count < most).then_some(item));
+        count += 1;
+    })?;
+    Some((items, count))
+}
+
 /// Whether `text` is exactly one JSON value.
 pub fn is_valid(text: &str) -> bool {
     scan::is_one_value(text)
@@ -118,6 +136,16 @@ impl<'a> Object<'a> {
         let mut members = Vec::new();
         scan::members(text, |key, value| members.push((decoded_key(key), value.into())))?;
         Some(Self(members))
+    }
+
+    /// The first `most` members of an object, and how many it has.
+    pub fn parse_first(text: &'a str, most: usize) -> Option<(Self, usize)> {
+        let (mut members, mut count) = (Vec::new(), 0);
+        scan::members(text, |key, value| {
+            members.extend((count < most).then(|| (decoded_key(key), value.into())));
+            count += 1;
+        })?;
+        Some((Self(members), count))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

@@ -1,6 +1,7 @@
 //! Reads a `--config` file: Weir's own, which is mcp-lazy-proxy's, or a client's `mcpServers` file.
 //! Comments, trailing commas and any letter case of a key are fine. An error names the file, line and key.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -10,12 +11,16 @@ use jsonc_parser::ast::{Object, Value};
 use jsonc_parser::common::Ranged;
 
 use super::options::{Options, ShortenLimits};
-use super::{Entry, placeholders};
+use super::{Entry, check_count, placeholders};
 use crate::files;
 use crate::launch::Context;
+use crate::mask::Masker;
 
 /// Claude Code keeps its whole state in the file that lists its servers.
 const MAX_FILE_BYTES: u64 = 64 << 20;
+/// The most keys of an object that Weir reads, and the most that it says it has ignored.
+const MAX_KEYS: usize = 10_000;
+const MAX_NOTES: usize = 100;
 
 /// JSON as editors save it. Anything looser is more likely a mistake than a style.
 pub const JSONC: ParseOptions = ParseOptions {
@@ -57,7 +62,9 @@ pub(super) struct Config {
 }
 
 pub(super) fn read(path: &Path, context: &Context) -> Result<Config> {
-    let cannot_read = || format!("cannot read the config file {}", path.display());
+    // Some clients' options take the JSON itself, so it may be given here too.
+    let cannot_read =
+        || format!("cannot read the config file {}", Masker::default().text(&path.to_string_lossy()));
     let found = path.metadata().with_context(cannot_read)?;
     ensure!(
         found.is_file(),
@@ -112,11 +119,14 @@ impl<'a> Field<'a> {
         let prefix = if self.key.starts_with("the ") { String::new() } else { format!("{}.", self.key) };
         let present =
             self.object()?.properties.iter().filter(|member| member.value.as_null_keyword().is_none());
-        let mut members: Vec<(&str, Self)> = Vec::new();
+        if self.object()?.properties.len() > MAX_KEYS {
+            return Err(self.fault("has more than 10,000 keys. Name the file that lists the servers."));
+        }
+        let (mut members, mut names) = (Vec::new(), HashSet::new());
         for member in present {
             let name = member.name.as_str();
             let field = Self { file: self.file, key: format!("{prefix}{name}"), value: &member.value };
-            if members.iter().any(|(earlier, _)| *earlier == name) {
+            if !names.insert(name) {
                 return Err(field.fault("stands twice. Remove one."));
             }
             members.push((name, field));
@@ -188,9 +198,7 @@ impl Reader<'_> {
                 "servers" | "mcpservers" => {
                     field.members()?.iter().try_for_each(|(id, server)| self.server(Some(id), server))?;
                 }
-                "cachedir" => {
-                    self.config.notes.push(format!("{}: ignored, as Weir has one cache", field.place()))
-                }
+                "cachedir" => self.ignore(&field, "Weir has one cache"),
                 _ if self.flag(key, &field, &mut flags)? => {}
                 // A client's file has many keys of its own, some of them much like ours.
                 other
@@ -213,7 +221,8 @@ impl Reader<'_> {
         let context = self.context;
         let mut expand = |field: &Field| {
             Ok::<_, anyhow::Error>(placeholders::expand(&field.text()?, context).unwrap_or_else(|error| {
-                unexpanded.get_or_insert(format!("{}: the server is left out: {error}", field.place()));
+                unexpanded
+                    .get_or_insert_with(|| format!("{}: the server is left out: {error}", field.place()));
                 String::new()
             }))
         };
@@ -269,7 +278,7 @@ impl Reader<'_> {
             Some(problem) => self.config.problems.push(problem),
             None => self.config.entries.push(entry),
         }
-        Ok(())
+        check_count(self.config.entries.len() + self.config.problems.len())
     }
 
     /// A client's file may list the very shim that reads it, which would start itself without end.
@@ -335,14 +344,19 @@ impl Reader<'_> {
     /// A misspelt `exclude` must not expose a tool, but other programs' keys must not stop us.
     fn unknown(&mut self, key: &str, field: &Field, known: &[&str]) -> Result<()> {
         let longs = self.definitions.get_arguments().filter_map(clap::Arg::get_long);
-        let mut known = known.iter().copied().chain(longs).chain(["responseCompression"]);
-        if let Some(meant) =
-            known.find(|name| strsim::damerau_levenshtein(&fold(name), &fold(key)) <= 1 + name.len() / 8)
-        {
+        let is_near =
+            |name: &&str| strsim::damerau_levenshtein(&fold(name), &fold(key)) <= 1 + name.len() / 8;
+        if let Some(meant) = known.iter().copied().chain(longs).chain(["responseCompression"]).find(is_near) {
             return Err(field.fault(&format!("is not a key. Did you mean \"{meant}\"?")));
         }
-        self.config.notes.push(format!("{}: ignored, as it is not one of Weir's keys", field.place()));
+        self.ignore(field, "it is not one of Weir's keys");
         Ok(())
+    }
+
+    fn ignore(&mut self, field: &Field, reason: &str) {
+        if self.config.notes.len() < MAX_NOTES {
+            self.config.notes.push(format!("{}: ignored, as {reason}", field.place()));
+        }
     }
 }
 

@@ -147,10 +147,7 @@ impl Plan {
             let options = Options { name: name.clone(), ..Options::default() };
             config.entries.push(Entry { options, command: args.command, url: args.http, ..Entry::default() });
         }
-        ensure!(
-            config.entries.len() <= MAX_SERVERS,
-            "more than {MAX_SERVERS} servers. Split them among endpoints."
-        );
+        check_count(config.entries.len())?;
         let standalone = shared.standalone || config.entries.iter().any(|entry| entry.options.standalone);
         let (mut servers, mut problems, mut names) = (Vec::new(), config.problems, HashSet::new());
         for entry in config.entries {
@@ -204,6 +201,11 @@ impl Plan {
             problems: Vec::new(),
         }
     }
+}
+
+fn check_count(servers: usize) -> Result<()> {
+    ensure!(servers <= MAX_SERVERS, "more than {MAX_SERVERS} servers. Split them among endpoints.");
+    Ok(())
 }
 
 impl Entry {

@@ -21,10 +21,10 @@ pub async fn post(visit: &Visit<'_>, message: Message) -> Result<Response, Refus
     }
     let client = find(visit)?;
     let is_batch = message.kind() == Kind::Batch;
-    if is_batch && json::items(message.text()).is_some_and(|members| members.len() > MAX_BATCH) {
+    if is_batch && json::first_items(message.text(), 0).is_some_and(|(_, count)| count > MAX_BATCH) {
         return Err(Refusal::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            &format!("a batch holds at most {MAX_BATCH} messages"),
+            &format!("a batch holds at most {MAX_BATCH} messages; send several smaller ones"),
         ));
     }
     let messages = if is_batch { message.members() } else { vec![message] };

@@ -1,5 +1,10 @@
 //! Signing in, and staying signed in.
 
+#[cfg(target_os = "linux")]
+#[allow(dead_code, reason = "it is shared with the tests of limits")]
+#[path = "../limits/caps.rs"]
+mod caps;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Stdio};
@@ -165,6 +170,40 @@ fn an_outage_keeps_the_sign_in_and_a_revoked_one_asks_for_another() {
     for text in [format!("{replies:?}"), crate::log(&home), sign_ins(&home).to_string()] {
         assert!(!text.contains("canary"), "{text}");
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_refresh_token_is_not_spent_while_the_next_cannot_be_saved() {
+    let (home, protected) = signed_in();
+    let mut window = Window::ready(&home, &protected.server, &[]);
+    window.echo(json!({}));
+    let (daemon, saved) = (home.daemon_pid().unwrap(), std::fs::read(account_file(&home)).unwrap());
+    caps::leave_room(daemon, 100);
+    protected.state().access_tokens.clear();
+    assert_error(&window.call(json!({})), &["cannot save the sign-in", "has room", "not carried out"]);
+    assert_eq!(std::fs::read(account_file(&home)).unwrap(), saved);
+    caps::leave_room(daemon, u64::MAX);
+    window.echo(json!({}));
+    assert_eq!(protected.refreshes().len(), 1);
+}
+
+#[test]
+fn a_preset_client_stays_tied_to_its_issuer_after_that_has_refused_it() {
+    let (home, protected) = (Home::new(), Protected::start());
+    let preset = ["--oauth-client-id", "app", "--oauth-redirect", "http://127.0.0.1:0/back"];
+    Login::start(&home, &[&[&*protected.server.url()], &preset[..]].concat()).approve(&protected);
+    let refusing = crate::http::Server::start(|_, wire| wire.json(401, json!({"error": "invalid_client"})));
+    let mut record: Value = serde_json::from_slice(&std::fs::read(account_file(&home)).unwrap()).unwrap();
+    record["grant"]["tokenEndpoint"] = json!(refusing.origin);
+    std::fs::write(account_file(&home), record.to_string()).unwrap();
+    protected.state().access_tokens.clear();
+    assert_error(&refusal(&home, &protected, &[]), &["weir login"]);
+    assert_eq!(refusing.all().len(), 1);
+
+    let other = Protected::start();
+    protected.state().issuer = other.provider.origin.clone();
+    login_fails(&home, &protected, &[], "another issuer");
 }
 
 #[test]

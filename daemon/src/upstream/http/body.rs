@@ -31,7 +31,9 @@ impl std::fmt::Display for Broken {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Cut(cause) => write!(out, "the connection was lost ({cause})"),
-            Self::TooLarge => out.write_str("the answer is larger than Weir accepts"),
+            Self::TooLarge => out.write_str(
+                "the answer is larger than 128 MiB, the most that Weir passes; ask for less at a time",
+            ),
             Self::NotText => out.write_str("the answer is not UTF-8"),
         }
     }
@@ -85,7 +87,10 @@ impl Documents {
     }
 
     pub async fn next(&mut self) -> Result<Option<Message>, Broken> {
-        let parse = |bytes: &[u8]| message(lossy(bytes));
+        let parse = |bytes: &[u8]| match bytes.trim_ascii_end().len() {
+            0..=MAX_MESSAGE_BYTES => Ok(message(lossy(bytes))),
+            _ => Err(Broken::TooLarge),
+        };
         if self.response.content_length().is_some_and(|length| length > MAX_MESSAGE_BYTES as u64) {
             return Err(Broken::TooLarge);
         }
@@ -93,7 +98,7 @@ impl Documents {
             if let Some(from) = self.searched
                 && let Some(at) = memchr::memchr(b'\n', &self.buffer[from..])
             {
-                let line = parse(&self.buffer[..from + at]);
+                let line = parse(&self.buffer[..from + at])?;
                 let is_blank = line.text().is_empty();
                 self.searched = (is_blank || line.kind() != Kind::Stray).then_some(0);
                 if self.searched.is_some() {
@@ -112,9 +117,8 @@ impl Documents {
                 Some(chunk) => self.buffer.extend_from_slice(&chunk),
                 None => {
                     self.searched = None;
-                    return Ok(Some(self.buffer.split())
-                        .filter(|rest| !rest.is_empty())
-                        .map(|rest| parse(&rest)));
+                    let rest = Some(self.buffer.split()).filter(|rest| !rest.is_empty());
+                    return rest.map(|rest| parse(&rest)).transpose();
                 }
             }
         }

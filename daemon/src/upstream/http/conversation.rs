@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -24,6 +25,8 @@ use crate::upstream::{Command, Event, Port};
 const MAX_RUNNING: usize = 128;
 /// Messages on the wire or waiting for their turn.
 const MAX_WAITING: usize = 50_000;
+const MAX_WAITING_BYTES: usize = 2 * weir_proto::MAX_MESSAGE_BYTES;
+const CROWDED: &str = "50,000 messages or 256 MiB are waiting for this server already; try later";
 /// How long a notification that the server is slow to accept holds back later messages.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the server has to accept a notification or a reply, or to answer Weir's own request.
@@ -57,7 +60,8 @@ pub async fn serve(endpoint: Endpoint, sse: bool, port: Port) {
         running: Semaphore::new(MAX_RUNNING),
         closed: CancellationToken::new(),
     });
-    let mut dispatcher = Dispatcher { conversation: conversation.clone(), tasks: JoinSet::new(), turn: None };
+    let mut dispatcher =
+        Dispatcher { conversation: conversation.clone(), tasks: JoinSet::new(), bytes: 0, turn: None };
     let mut finishing = false;
     let exit = loop {
         tokio::select! {
@@ -70,7 +74,7 @@ pub async fn serve(endpoint: Endpoint, sse: bool, port: Port) {
                 Some(Command::Signal(signal)) => break Exit::Signal(signal),
                 None => break Exit::Code(0),
             },
-            Some(_) = dispatcher.tasks.join_next() => {}
+            Some(done) = dispatcher.tasks.join_next() => dispatcher.bytes -= done.unwrap_or(0),
         }
         if finishing && dispatcher.tasks.is_empty() {
             break Exit::Code(0);
@@ -84,7 +88,9 @@ pub async fn serve(endpoint: Endpoint, sse: bool, port: Port) {
 
 struct Dispatcher {
     conversation: Arc<Conversation>,
-    tasks: JoinSet<()>,
+    /// Each ends with the size of its message.
+    tasks: JoinSet<usize>,
+    bytes: usize,
     /// Cancelled once the last message whose order matters has arrived.
     turn: Option<CancellationToken>,
 }
@@ -93,31 +99,40 @@ impl Dispatcher {
     fn dispatch(&mut self, message: Message) {
         let conversation = self.conversation.clone();
         let pending = &conversation.pending;
+        let bytes = message.bytes().len();
+        let is_crowded = self.tasks.len() >= MAX_WAITING || self.bytes >= MAX_WAITING_BYTES;
         match (message.kind(), message.id()) {
-            (Kind::Request, Some(id)) if self.tasks.len() >= MAX_WAITING => {
-                let reason = format!("{MAX_WAITING} requests are waiting for this server already; try later");
+            (Kind::Request, Some(id)) if is_crowded => {
+                let reason = format!("This request was not sent: {CROWDED}.");
                 pending.events.send(Event::Message(Message::error(&id, code::INTERNAL_ERROR, &reason)));
             }
             (Kind::Request, Some(id)) => {
                 let is_handshake = message.method() == mcp::INITIALIZE;
                 let (call, reply) = pending.expect(id, message);
                 let (turn, holding) = (self.turn(), is_handshake.then(|| self.hold().drop_guard()));
-                self.tasks.spawn(async move {
+                self.spawn(bytes, async move {
                     conversation.answer(call, reply, turn).await;
                     drop(holding);
                 });
             }
             (Kind::Notification, _) => {
                 let cancelled = mcp::cancelled_id(&message);
+                let era = cancelled.as_ref().and_then(|id| pending.cancel(id));
                 // Without a session, closing the request's stream is the cancellation.
-                if cancelled.as_ref().is_some_and(|id| {
-                    pending.cancel(id) != Some(Era::Legacy)
-                        && conversation.handshake.lock().unwrap().is_none()
-                }) {
+                if cancelled.is_some()
+                    && era != Some(Era::Legacy)
+                    && conversation.handshake.lock().unwrap().is_none()
+                {
                     return;
                 }
+                // A cancellation takes the place of its request.
+                if is_crowded && era.is_none() {
+                    return pending
+                        .events
+                        .send(Event::Error(format!("could not send {}: {CROWDED}", message.method())));
+                }
                 let (turn, holding) = (self.turn(), cancelled.is_none().then(|| self.hold().drop_guard()));
-                self.tasks.spawn(async move {
+                self.spawn(bytes, async move {
                     turn.await;
                     let mut telling = std::pin::pin!(conversation.tell(&message));
                     if timeout(ORDER_TIMEOUT, &mut telling).await.is_err() {
@@ -129,7 +144,7 @@ impl Dispatcher {
             // The server may be holding up the handshake for this very reply.
             (Kind::Result | Kind::Error, _) => {
                 if let Some(reply) = pending.questions.for_server(message) {
-                    self.tasks.spawn(async move { conversation.tell(&reply).await });
+                    self.spawn(bytes, async move { conversation.tell(&reply).await });
                 }
             }
             (Kind::Batch, _) => {
@@ -147,6 +162,11 @@ impl Dispatcher {
                 });
             }
         }
+    }
+
+    fn spawn(&mut self, bytes: usize, task: impl Future<Output = ()> + Send + 'static) {
+        self.bytes += bytes;
+        self.tasks.spawn(task.map(move |()| bytes));
     }
 
     /// Waits for the earlier messages whose order matters.
@@ -172,10 +192,11 @@ impl Conversation {
         let exchange = async {
             turn.await;
             let _running = if method == mcp::LISTEN { None } else { self.running.acquire().await.ok() };
+            // Each of these is boxed, so that a call takes little memory while it waits for its turn.
             match call.era {
-                _ if method == mcp::INITIALIZE => self.open(&call).await,
-                Era::Legacy => self.call_in_session(&call).await,
-                Era::Modern => self.call_stateless(&call).await,
+                _ if method == mcp::INITIALIZE => Box::pin(self.open(&call)).await,
+                Era::Legacy => Box::pin(self.call_in_session(&call)).await,
+                Era::Modern => Box::pin(self.call_stateless(&call)).await,
             }
         };
         match until_reply(reply, exchange).await {
@@ -189,9 +210,13 @@ impl Conversation {
             Err(failure) => {
                 let reply = if method == mcp::DISCOVER && failure.suggests_older_server() {
                     // Every client takes this code as its cue to send `initialize`.
-                    Message::error(&call.id, code::METHOD_NOT_FOUND, &self.endpoint.explain(&failure).await)
+                    Message::error(
+                        &call.id,
+                        code::METHOD_NOT_FOUND,
+                        &Box::pin(self.endpoint.explain(&failure)).await,
+                    )
                 } else {
-                    self.endpoint.reply(&call.id, &failure).await
+                    Box::pin(self.endpoint.reply(&call.id, &failure)).await
                 };
                 self.pending.deliver(reply, Some(&call));
             }

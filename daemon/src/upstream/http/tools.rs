@@ -8,7 +8,8 @@ use weir_proto::{Message, json};
 
 use super::mirror::{self, Param};
 
-const MAX_PAGES: usize = 1000;
+/// As many as a list may have.
+const MAX_PAGES: usize = 10_000;
 
 #[derive(Default)]
 pub struct MarkedArguments {

@@ -1,6 +1,6 @@
 //! A tool's input schema: checking a value against it, and reading what it says of one place in a value.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::OnceLock;
 
 use jsonschema::error::ValidationErrorKind;
@@ -13,6 +13,12 @@ use crate::view::signature;
 const MAX_FAULTS: usize = 5;
 /// The most subschemas that are followed for one place, which also ends any cycle of references.
 const MAX_VARIANTS: usize = 256;
+/// A schema is not checked against where more subschemas than this apply to one value, or a longer chain
+/// of them. References can double their number at each step.
+const MAX_APPLIED: usize = 10_000;
+const MAX_CHAIN: usize = 200;
+/// Larger arguments are left to the server. A parsed value can be 70 times the size of its text.
+const MAX_CHECKED_BYTES: usize = 1 << 20;
 
 /// Explaining a misfit of a recursive schema takes time that multiplies with each level of the value.
 const MAX_EXPLAINED_DEPTH: usize = 5;
@@ -37,8 +43,12 @@ impl Schema {
 
     /// What is wrong with some arguments, without quoting them. What cannot be judged is left to the server.
     pub fn faults(&self, arguments: &str) -> Vec<String> {
+        if arguments.len() > MAX_CHECKED_BYTES {
+            return Vec::new();
+        }
         // Servers rarely enforce formats, so enforcing them would refuse calls that work.
-        let compile = || jsonschema::options().should_validate_formats(false).build(&self.document).ok();
+        let build = || jsonschema::options().should_validate_formats(false).build(&self.document).ok();
+        let compile = || self.is_affordable(&self.document, &mut HashMap::new()).then(build).flatten();
         let (Some(validator), Ok(value)) =
             (self.validator.get_or_init(compile), serde_json::from_str::<Value>(arguments))
         else {
@@ -73,6 +83,35 @@ impl Schema {
             }
         });
         faults.collect()
+    }
+
+    fn is_affordable(&self, part: &Value, counts: &mut HashMap<*const Value, usize>) -> bool {
+        match part {
+            _ if !self.has_references => true,
+            Value::Array(items) => items.iter().all(|item| self.is_affordable(item, counts)),
+            Value::Object(members) => {
+                self.applied(part, MAX_CHAIN, counts) <= MAX_APPLIED
+                    && members.values().all(|member| self.is_affordable(member, counts))
+            }
+            _ => true,
+        }
+    }
+
+    /// How many subschemas `schema` applies to one and the same value. A cycle counts once.
+    fn applied(&self, schema: &Value, chain: usize, counts: &mut HashMap<*const Value, usize>) -> usize {
+        let Some(chain) = chain.checked_sub(1) else { return usize::MAX };
+        if let Some(count) = counts.get(&std::ptr::from_ref(schema)) {
+            return *count;
+        }
+        counts.insert(schema, 1);
+        let conditional = ["not", "if", "then", "else"].into_iter().filter_map(|key| schema.get(key));
+        let dependent =
+            ["dependentSchemas", "dependencies"].into_iter().filter_map(|key| schema.get(key)?.as_object());
+        let parts = self.parts(schema).chain(conditional).chain(dependent.flat_map(|by_key| by_key.values()));
+        let count =
+            parts.fold(1, |count: usize, part| count.saturating_add(self.applied(part, chain, counts)));
+        counts.insert(schema, count);
+        count
     }
 
     fn type_at(&self, pointer: &str, mut value: &Value) -> String {
@@ -133,18 +172,18 @@ impl Schema {
         let mut variants: Vec<&Value> = schemas.into_iter().collect();
         let mut next = 0;
         while let Some(&variant) = variants.get(next).filter(|_| variants.len() < MAX_VARIANTS) {
-            let reference = variant
-                .get("$ref")
-                .and_then(Value::as_str)
-                .and_then(|reference| self.document.pointer(reference.strip_prefix('#')?));
-            let combined = ["allOf", "anyOf", "oneOf"]
-                .into_iter()
-                .filter_map(|key| variant.get(key)?.as_array())
-                .flatten();
-            variants.extend(reference.into_iter().chain(combined));
+            variants.extend(self.parts(variant));
             next += 1;
         }
         variants
+    }
+
+    /// What a subschema refers to or combines.
+    fn parts<'a>(&'a self, schema: &'a Value) -> impl Iterator<Item = &'a Value> {
+        let reference =
+            schema.get("$ref").and_then(|to| self.document.pointer(to.as_str()?.strip_prefix('#')?));
+        let combined = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| schema.get(key)?.as_array());
+        reference.into_iter().chain(combined.flatten())
     }
 
     /// The values that a subschema lists.

@@ -50,7 +50,7 @@ impl Results {
     }
 
     /// `None` leaves the result as it is.
-    pub(super) fn shorten(
+    pub fn shorten(
         &mut self,
         result: &str,
         limits: &ShortenLimits,
@@ -149,7 +149,8 @@ impl Results {
         (said, self.sources.iter().find(|(known, _)| *known == handle).map(|(_, source)| source.clone()))
     }
 
-    fn page(&self, handle: &str, asked: &str) -> Result<reading::Page, String> {
+    /// One page of a stored result, for the arguments of `read_result`.
+    pub fn page(&self, handle: &str, asked: &str) -> Result<reading::Page, String> {
         let offset = helpers::number(asked, "offset")?.unwrap_or(0);
         let given = |key| json::get_str(asked, &[key]).filter(|text| !text.is_empty());
         let file = self.store.open(&self.file_name(handle)).map_err(|error| match error.kind() {

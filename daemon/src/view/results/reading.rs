@@ -63,7 +63,7 @@ pub fn point<'a>(text: &'a str, pointer: &str) -> Result<&'a str, String> {
     }
     for step in pointer.strip_prefix('/').unwrap_or(pointer).split('/') {
         let key = step.replace("~1", "/").replace("~0", "~");
-        let item = || json::items(value)?.get(key.parse::<usize>().ok()?).copied();
+        let item = || json::item(value, key.parse().ok()?);
         value = json::get(value, &[&key])
             .or_else(item)
             .ok_or_else(|| format!("The pointer {pointer} leads nowhere: there is no {key:?}."))?;

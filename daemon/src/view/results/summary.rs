@@ -39,26 +39,26 @@ fn marker(whole: &str) -> String {
 fn write_outline(out: &mut String, value: &str, limits: &ShortenLimits, depth: usize) {
     let has_room = |out: &String| out.len() < limits.max_text_length && depth > 0;
     let separate = |out: &mut String, index: usize| out.extend((index > 0).then_some(','));
-    if let Some(items) = value.starts_with('[').then(|| json::items(value)).flatten() {
+    if let Some((items, count)) = json::first_items(value, limits.max_array_items) {
         out.push('[');
         let mut shown = 0;
-        while shown < items.len().min(limits.max_array_items) && has_room(out) {
+        while shown < items.len() && has_room(out) {
             separate(out, shown);
             write_outline(out, items[shown], limits, depth - 1);
             shown += 1;
         }
-        if shown < items.len() {
+        if shown < count {
             separate(out, shown);
-            let _ = write!(out, "\"... {} more items ({} total)\"", items.len() - shown, items.len());
+            let _ = write!(out, "\"... {} more items ({count} total)\"", count - shown);
         }
         out.push(']');
-    } else if let Some(object) = value.starts_with('{').then(|| Object::parse(value)).flatten() {
+    } else if let Some((object, count)) = Object::parse_first(value, limits.max_text_length.saturating_add(1))
+    {
         out.push('{');
         for (index, (key, member)) in object.iter().enumerate() {
             separate(out, index);
             if !has_room(out) {
-                let _ =
-                    write!(out, "\"...\":\"{} more keys ({} total)\"", object.len() - index, object.len());
+                let _ = write!(out, "\"...\":\"{} more keys ({count} total)\"", count - index);
                 break;
             }
             write_string(out, key);

@@ -1,0 +1,69 @@
+//! Limits that the kernel puts on processes which a test has started.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::support::{Client, Home};
+
+/// Sets a soft limit, which needs no privilege to raise again. 0 is this process.
+fn limit(pid: u32, resource: libc::__rlimit_resource_t, bytes: u64) -> std::io::Result<()> {
+    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: plain system calls with pointers to a live value.
+    let outcome = unsafe {
+        libc::prlimit(pid as i32, resource, std::ptr::null(), &raw mut limits);
+        limits.rlim_cur = bytes.min(limits.rlim_max);
+        libc::prlimit(pid as i32, resource, &raw const limits, std::ptr::null_mut())
+    };
+    if outcome == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+}
+
+/// Lets no file of a process grow past `bytes`. Writes then fail, or stop short, as on a full disk.
+pub fn leave_room(pid: u32, bytes: u64) {
+    limit(pid, libc::RLIMIT_FSIZE, bytes).unwrap();
+}
+
+/// As [`leave_room`], from a process's start and for all that it starts.
+pub fn with_room(command: &mut Command, bytes: u64) -> &mut Command {
+    // SAFETY: the closure only makes system calls.
+    unsafe { command.pre_exec(move || limit(0, libc::RLIMIT_FSIZE, bytes)) }
+}
+
+/// A cap on the memory that a process may allocate, used or not. One that asks for more dies, which
+/// fails the test. Dropping it prints the most that the process had resident.
+pub struct Cap {
+    name: &'static str,
+    pid: u32,
+    mib: usize,
+}
+
+impl Cap {
+    pub fn on(name: &'static str, pid: u32, mib: usize) -> Self {
+        limit(pid, libc::RLIMIT_DATA, (mib << 20) as u64).unwrap();
+        Self { name, pid, mib }
+    }
+
+    /// Starts the home's daemon if need be. Each process that it starts from now on has the same cap.
+    pub fn on_daemon(home: &Home, mib: usize) -> Self {
+        home.weir_text(&["cache"]);
+        Self::on("daemon", home.daemon_pid().unwrap(), mib)
+    }
+
+    pub fn on_shim(client: &Client, mib: usize) -> Self {
+        Self::on("shim", client.process.id(), mib)
+    }
+}
+
+impl Drop for Cap {
+    fn drop(&mut self) {
+        let Self { name, pid, mib } = *self;
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let peak = peak.map(|kib| kib.trim().parse::<usize>().unwrap().div_ceil(1024));
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        match peak {
+            Some(peak) => eprintln!("{test}: the {name} had {peak} of {mib} MiB"),
+            None if std::thread::panicking() => eprintln!("the {name} has died, perhaps at its cap"),
+            None => panic!("the {name} has died under its cap of {mib} MiB"),
+        }
+    }
+}
