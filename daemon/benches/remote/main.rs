@@ -1,4 +1,4 @@
-//! Weir beside mcp-remote, against one loopback server that does no work.
+//! HTTP on either side: Weir beside mcp-remote against a loopback server that does no work, and `weir serve`.
 //!
 //! `MCP_REMOTE=/path/to/node_modules/.bin/mcp-remote cargo bench --bench remote`
 
@@ -12,11 +12,13 @@ mod support;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::process::Stdio;
 use std::time::Instant;
 
 use mcp_weir::processes::Process;
 use serde_json::json;
-use support::{Client, Scratch, median, shimmed};
+use support::{Client, Scratch, WEIR, idle_server, median, shimmed};
+use weir_proto::mcp::{MODERN_VERSION, meta};
 
 const ROUNDS: usize = 5;
 /// The size of a reply's text, and how many calls each round makes.
@@ -36,13 +38,20 @@ fn server() -> http::Server {
     })
 }
 
+fn connect(address: &str) -> BufReader<TcpStream> {
+    let socket = TcpStream::connect(address).unwrap();
+    socket.set_nodelay(true).unwrap();
+    BufReader::new(socket)
+}
+
 /// Makes a call over HTTP, on a connection that stays open. Returns the size of the reply.
-fn post(socket: &mut BufReader<TcpStream>, params: &str) -> usize {
+fn post(socket: &mut BufReader<TcpStream>, headers: &str, params: &str) -> usize {
     let request = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
-    let post = format!("POST /mcp HTTP/1.1\r\ncontent-length: {}\r\n\r\n{request}", request.len());
+    let post = format!("POST /mcp HTTP/1.1\r\n{headers}content-length: {}\r\n\r\n{request}", request.len());
     socket.get_mut().write_all(post.as_bytes()).unwrap();
-    let last_header = socket.lines().map(Result::unwrap).take_while(|line| !line.is_empty()).last().unwrap();
-    let mut body = vec![0; last_header.strip_prefix("content-length: ").unwrap().parse().unwrap()];
+    let head = socket.lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+    let length = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
+    let mut body = vec![0; length.unwrap()];
     socket.read_exact(&mut body).unwrap();
     body.len()
 }
@@ -101,14 +110,13 @@ fn memory(scratch: &Scratch, bridges: &[Vec<String>]) {
 }
 
 fn calls(scratch: &Scratch, bridges: &[Vec<String>], port: u16) {
-    let mut socket = BufReader::new(TcpStream::connect(("127.0.0.1", port)).unwrap());
-    socket.get_ref().set_nodelay(true).unwrap();
+    let mut socket = connect(&format!("127.0.0.1:{port}"));
     let mut clients: Vec<Client> = bridges.iter().map(|words| listed(scratch, words)).collect();
     for (size, calls) in SIZES {
         let params = json!({"name": "t", "arguments": {"size": size}}).to_string();
         let (mut direct, mut bridged) = (Vec::new(), vec![Vec::new(); clients.len()]);
         for _ in 0..ROUNDS {
-            direct.push(time(calls, || assert!(post(&mut socket, &params) > size)));
+            direct.push(time(calls, || assert!(post(&mut socket, "", &params) > size)));
             for (client, times) in clients.iter_mut().zip(&mut bridged) {
                 times.push(time(calls, || {
                     client.start("tools/call", &params);
@@ -122,7 +130,33 @@ fn calls(scratch: &Scratch, bridges: &[Vec<String>], port: u16) {
     }
 }
 
+/// Whole calls of a stateless client to `weir serve`, which has a stdio server behind it.
+fn hosted(scratch: &Scratch) {
+    let extras = json!({meta::VERSION: MODERN_VERSION, meta::CAPABILITIES: {}});
+    let params = json!({"name": "echo", "arguments": {}, "_meta": extras}).to_string();
+    for (size, calls) in SIZES {
+        let server = idle_server(&[&size.to_string()]);
+        let config =
+            json!({"mode": "eager", "servers": [{"id": "a", "command": server[0], "args": server[1..]}]});
+        let config = scratch.write("servers.json", config.to_string());
+        let mut command =
+            scratch.command(&[WEIR, "serve", "--config", &config, "--listen", "0", "--no-auth"]);
+        let mut host = command.stdout(Stdio::piped()).spawn().unwrap();
+        let serving = BufReader::new(host.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let address = serving.split('/').nth(2).unwrap();
+        let headers = format!(
+            "host: {address}\r\ncontent-type: application/json\r\naccept: application/json, text/event-stream\r\n\
+             mcp-protocol-version: {MODERN_VERSION}\r\nmcp-method: tools/call\r\nmcp-name: echo\r\n"
+        );
+        let mut socket = connect(address);
+        let seconds = time(ROUNDS * calls, || assert!(post(&mut socket, &headers, &params) > size));
+        row(&format!("weir serve, a whole call of {size} B (µs)"), &[seconds * 1e6]);
+        host.kill().and_then(|()| host.wait()).unwrap();
+    }
+}
+
 fn main() {
+    support::arguments_or(&[]);
     let (server, scratch) = (server(), Scratch::new());
     let mut bridges = vec![shimmed(&["--http", &server.url()], &[])];
     match std::env::var("MCP_REMOTE") {
@@ -138,4 +172,5 @@ fn main() {
     start(&scratch, &bridges);
     memory(&scratch, &bridges);
     calls(&scratch, &bridges, server.port);
+    hosted(&scratch);
 }

@@ -1,6 +1,6 @@
 //! The cost of a call and of a start: direct, through bare relays, through Weir, and through a peer.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::support::{Client, Scratch, compressor, idle_server, median, shimmed};
 use crate::system::Pinned;
@@ -35,6 +35,18 @@ pub fn latency(client: &mut Client, params: &str, calls: usize) -> f64 {
         elapsed.as_secs_f64() * 1e6
     };
     median((0..calls).map(time).collect())
+}
+
+/// The longest that one of `bystander`'s calls takes, in ms, while `work` runs. It calls every millisecond.
+pub fn longest_call_during(bystander: &mut Client, work: impl FnOnce() + Send) -> f64 {
+    std::thread::scope(|scope| {
+        let (working, mut longest) = (scope.spawn(work), 0f64);
+        while !working.is_finished() {
+            longest = longest.max(latency(bystander, CALL, 1) / 1e3);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        longest
+    })
 }
 
 /// Thousands of calls a second.

@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::calls::{CALL, latency, throughput, time_to_list};
+use crate::calls::{CALL, latency, longest_call_during, throughput, time_to_list};
 use crate::support::{Scratch, idle_server, median, shimmed};
 use crate::system::Pinned;
 
-fn milliseconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
+pub fn milliseconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let started = Instant::now();
     let outcome = work();
     (started.elapsed().as_secs_f64() * 1e3, outcome)
@@ -114,7 +114,9 @@ fn lists() {
 }
 
 fn results() {
-    println!("\n| Result | Direct (ms) | Whole (ms) | Shortened (ms) | Page (ms) | Grep (ms) |");
+    println!(
+        "\n| Result | Direct (ms) | Whole (ms) | Shortened (ms) | Page (ms) | Grep (ms) | Longest call of another client (ms) |"
+    );
     for (label, size) in [("1 MB", 1_000_000), ("100 MB", 100_000_000)] {
         let (scratch, server) = (Scratch::new(), idle_server(&[&size.to_string()]));
         let call = |words: &[String]| latency(&mut scratch.client(words), CALL, 5) / 1e3;
@@ -129,6 +131,11 @@ fn results() {
             read(json!({"handle": handle, "offset": size / 2})),
             read(json!({"handle": handle, "grep": "row_4321 "})),
         );
-        println!("| {label} | {:.1} | {:.1} | {:.1} | {page:.2} | {grep:.1} |", times[0], times[1], times[2]);
+        let mut bystander = scratch.client(&shimmed(&[], &idle_server(&["256"])));
+        let pause = longest_call_during(&mut bystander, || _ = latency(&mut client, CALL, 3));
+        println!(
+            "| {label} | {:.1} | {:.1} | {:.1} | {page:.2} | {grep:.1} | {pause:.1} |",
+            times[0], times[1], times[2]
+        );
     }
 }
