@@ -39,8 +39,10 @@ impl Call {
     }
 
     fn repeats(&self, other: &Self) -> bool {
-        (&self.stamp.session, &self.stamp.server, &self.tool, self.source)
-            == (&other.stamp.session, &other.stamp.server, &other.tool, other.source)
+        Arc::ptr_eq(&self.stamp.session, &other.stamp.session)
+            && Arc::ptr_eq(&self.stamp.server, &other.stamp.server)
+            && Arc::ptr_eq(&self.tool, &other.tool)
+            && self.source == other.source
     }
 }
 
@@ -63,12 +65,13 @@ impl Sink for CallWriter {
         let mut number = itoa::Buffer::new();
         for run in batch.make_contiguous().chunk_by(Call::repeats) {
             let shared = run[0].shared_fields();
-            for call in run {
-                lines.extend_from_slice(br#"{"ts":"#);
-                lines.extend_from_slice(number.format(unix_ms(call.stamp.at)).as_bytes());
-                lines.extend_from_slice(shared.as_bytes());
-                lines.extend_from_slice(number.format(call.latency.as_millis() as u64).as_bytes());
-                lines.extend_from_slice(b"}\n");
+            for burst in run.chunk_by(|a, b| a.stamp.at == b.stamp.at) {
+                let start = [r#"{"ts":"#, number.format(unix_ms(burst[0].stamp.at)), &shared].concat();
+                for call in burst {
+                    lines.extend_from_slice(start.as_bytes());
+                    lines.extend_from_slice(number.format(call.latency.as_millis() as u64).as_bytes());
+                    lines.extend_from_slice(b"}\n");
+                }
             }
         }
         batch.clear();

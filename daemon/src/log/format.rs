@@ -70,8 +70,10 @@ impl Weighed for Record {
 pub struct Formatter {
     /// Whether every message gets `raw`, and not only a line that is not JSON.
     always_raw: bool,
-    /// The second that was last written, and its text.
-    second: (u64, String),
+    /// The time that was last written, which a whole burst shares, its second, and how its lines begin.
+    moment: Option<SystemTime>,
+    second: Option<u64>,
+    opening: Vec<u8>,
     /// The tool that was last written, by a name that belongs to one connection, and its field.
     tool: Option<(Arc<str>, Vec<u8>)>,
 }
@@ -126,14 +128,17 @@ impl Formatter {
     }
 
     fn timestamp(&mut self, at: SystemTime, out: &mut Vec<u8>) {
-        let since_epoch = at.duration_since(UNIX_EPOCH).unwrap_or_default();
-        if self.second.0 != since_epoch.as_secs() || self.second.1.is_empty() {
-            let time = Timestamp::try_from(at).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%S");
-            self.second = (since_epoch.as_secs(), format!(r#"{{"timestamp":"{time}"#));
+        if self.moment.replace(at) != Some(at) {
+            let since_epoch = at.duration_since(UNIX_EPOCH).unwrap_or_default();
+            if self.second.replace(since_epoch.as_secs()) != self.second {
+                let time = Timestamp::try_from(at).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%S");
+                self.opening = format!(r#"{{"timestamp":"{time}.000Z""#).into();
+            }
+            self.opening.truncate(self.opening.len() - r#".000Z""#.len());
+            thousandths(&mut self.opening, since_epoch.subsec_millis());
+            self.opening.extend_from_slice(b"Z\"");
         }
-        out.extend_from_slice(self.second.1.as_bytes());
-        thousandths(out, since_epoch.subsec_millis());
-        out.extend_from_slice(b"Z\"");
+        out.extend_from_slice(&self.opening);
     }
 
     /// The fields between `timestamp` and `message`.

@@ -171,10 +171,15 @@ impl<S: Sink> Spool<S> {
         state.stalled_step.is_some_and(|step| step == self.watch.0.load(Relaxed))
     }
 
-    fn write_within(self: &Arc<Self>, mut state: MutexGuard<'_, State<S>>, delay: Duration) {
-        if state.due.is_some() && delay >= state.delay && state.resting.is_none() {
-            return;
+    #[inline]
+    fn write_within(self: &Arc<Self>, state: MutexGuard<'_, State<S>>, delay: Duration) {
+        if state.due.is_none() || delay < state.delay || state.resting.is_some() {
+            self.schedule(state, delay);
         }
+    }
+
+    #[cold]
+    fn schedule(self: &Arc<Self>, mut state: MutexGuard<'_, State<S>>, delay: Duration) {
         let due = Instant::now() + delay;
         let due = state.due.map_or(due, |earlier| earlier.min(due));
         (state.due, state.delay) = (Some(due), delay);
