@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use weir_proto::frame::Inherited;
 
@@ -13,8 +15,49 @@ use crate::upstream::http::Remote;
 #[derive(Clone, Debug, Default)]
 pub struct Context {
     pub cwd: PathBuf,
-    pub env: BTreeMap<OsString, OsString>,
+    pub env: Environment,
     pub inherited: Inherited,
+}
+
+type Variables = BTreeMap<OsString, OsString>;
+
+/// A connection and its servers hold one copy between them, until one of them changes it.
+#[derive(Clone, Debug, Default)]
+pub struct Environment(Arc<Variables>);
+
+impl Deref for Environment {
+    type Target = Variables;
+
+    fn deref(&self) -> &Variables {
+        &self.0
+    }
+}
+
+impl DerefMut for Environment {
+    fn deref_mut(&mut self) -> &mut Variables {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+impl Extend<(OsString, OsString)> for Environment {
+    fn extend<I: IntoIterator<Item = (OsString, OsString)>>(&mut self, variables: I) {
+        variables.into_iter().for_each(|(name, value)| drop(self.insert(name, value)));
+    }
+}
+
+impl FromIterator<(OsString, OsString)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (OsString, OsString)>>(variables: I) -> Self {
+        Self(Arc::new(variables.into_iter().collect()))
+    }
+}
+
+impl<'a> IntoIterator for &'a Environment {
+    type Item = (&'a OsString, &'a OsString);
+    type IntoIter = std::collections::btree_map::Iter<'a, OsString, OsString>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
 }
 
 impl Context {

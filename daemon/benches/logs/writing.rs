@@ -35,8 +35,10 @@ impl Call {
 /// Logs `count` calls, taken from `calls` in turn, and returns how long it took until all were on disk.
 pub async fn write(home: &Path, calls: &[Call], count: usize) -> Duration {
     let env = [("API_TOKEN", "0123456789abcdef"), ("DB_PASSWORD", "correct-horse")];
-    let context =
-        Context { env: env.map(|(name, value)| (name.into(), value.into())).into(), ..Context::default() };
+    let context = Context {
+        env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+        ..Context::default()
+    };
     let launch = Launch {
         name: "bench".into(),
         target: Target::Command { program: "npx".into(), args: vec![] },

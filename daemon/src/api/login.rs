@@ -9,13 +9,17 @@ use axum::http::StatusCode;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use url::Url;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::ApiError;
+use super::cache::settled;
 use crate::auth::{Login, SignIn, SignInOptions};
-use crate::launch::Context;
+use crate::launch::{Context, Target};
+use crate::mask::MASK;
 use crate::services::Services;
+use crate::upstream::managed::Managed;
 
 pub fn routes() -> OpenApiRouter<Arc<Services>> {
     OpenApiRouter::new()
@@ -45,7 +49,7 @@ impl AccountRequest {
     pub fn here(server: Option<String>, options: SignInOptions) -> std::io::Result<Self> {
         let Context { cwd, env, .. } = Context::current()?;
         let env =
-            env.into_iter().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+            env.iter().filter_map(|(name, value)| Some((name.to_str()?.into(), value.to_str()?.into())));
         Ok(Self { server, options, env: env.collect(), cwd: cwd.to_string_lossy().into_owned() })
     }
 
@@ -95,7 +99,14 @@ async fn start_login(
         .await;
     let login = login.map_err(refused)?;
     let (id, authorization_url) = (login.id.clone(), login.authorization_url.to_string());
-    Ok(Json(StartedLogin { id, authorization_url, sign_in: login.sign_in.clone() }))
+    let started = StartedLogin { id, authorization_url, sign_in: login.sign_in.clone() };
+    // The login outlives the command, so nobody else may be waiting for its end.
+    tokio::spawn(async move {
+        if let Ok(signed_in) = login.outcome().await {
+            forget_lists(&services, &signed_in, Managed::refresh).await;
+        }
+    });
+    Ok(Json(started))
 }
 
 /// Wait until a login has ended
@@ -150,7 +161,33 @@ async fn logout(State(services): State<Arc<Services>>, body: Bytes) -> Result<Js
         .sign_ins()
         .logout(server, request.options.account.as_deref(), &request.context())
         .await;
-    signed_out.map(Json).map_err(refused)
+    let signed_out = signed_out.map_err(refused)?;
+    forget_lists(&services, &signed_out, Managed::restart).await;
+    Ok(Json(signed_out))
+}
+
+/// What a server listed for one user must not be served to the next. `renew` is done to its open pools.
+async fn forget_lists(services: &Services, sign_in: &SignIn, renew: fn(&Arc<Managed>)) {
+    let Ok(server) = Url::parse(&sign_in.server) else { return };
+    let is_its = |url: &Url| {
+        let paths = [url, &server].map(|url| url.path().trim_end_matches('/'));
+        url.origin() == server.origin()
+            && (paths[0] == paths[1] || paths.iter().any(|path| path.contains(MASK)))
+    };
+    settled(services)
+        .await
+        .catalog
+        .invalidate_commands(|shown| Url::parse(shown).is_ok_and(|url| is_its(&url)));
+    for entry in services.registry.entries() {
+        for (plan, upstream) in entry.servers() {
+            if let (Target::Remote(remote), Some(membership)) = (&plan.launch.target, &upstream.membership)
+                && is_its(&remote.url)
+                && remote.options.sign_in.account == sign_in.account
+            {
+                renew(&membership.pool);
+            }
+        }
+    }
 }
 
 async fn find(services: &Services, id: &str) -> Result<Arc<Login>, ApiError> {

@@ -171,9 +171,18 @@ impl Catalog {
 
     /// Serves nothing more of one server. Returns whether anything was cached of it.
     pub fn invalidate(&self, server: &str) -> bool {
+        self.invalidate_where(|entry| entry.server == server)
+    }
+
+    /// Serves nothing more of the servers whose command or URL, masked, passes a test.
+    pub fn invalidate_commands(&self, is_meant: impl Fn(&str) -> bool) {
+        self.invalidate_where(|entry| is_meant(&entry.command));
+    }
+
+    fn invalidate_where(&self, is_meant: impl Fn(&Entry) -> bool) -> bool {
         let mut store = self.store();
         let mut entries = store.entries();
-        entries.retain(|(_, entry)| entry.server == server);
+        entries.retain(|(_, entry)| is_meant(entry));
         for (key, entry) in &entries {
             store.put(key, &Entry { launch: None, ..entry.clone() });
         }

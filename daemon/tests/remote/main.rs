@@ -5,6 +5,7 @@ mod keys;
 mod oauth;
 mod provider;
 mod refusals;
+mod sign_out;
 mod sse;
 mod stateless;
 mod streamable;
