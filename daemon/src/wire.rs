@@ -7,7 +7,9 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use weir_proto::lines::{Line, LineSplitter};
 
+const FIRST_READ: usize = 256;
 const SMALLEST_READ: usize = 2 << 10;
+const SMALLEST_BATCH: usize = 1 << 10;
 const LARGEST_READ: usize = 256 << 10;
 /// From this size on, bytes are written from where they lie rather than copied into a batch.
 const BULK_BYTES: usize = 16 << 10;
@@ -38,11 +40,15 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         }
         if self.buffer.capacity() - self.buffer.len() < SMALLEST_READ / 2 {
             let wanted = match self.buffer.len() {
-                0 => 0,
+                // Many a stream, such as a server's stderr, never says anything.
+                0 if self.last_burst == 0 => FIRST_READ,
+                0 => 2 * SMALLEST_READ,
                 // A large message tends to be followed by another like it.
-                held => self.last_burst.saturating_sub(held).max((held * 16).min(LARGEST_READ)),
+                held => {
+                    self.last_burst.saturating_sub(held).max((held * 16).min(LARGEST_READ)) + SMALLEST_READ
+                }
             };
-            self.buffer.reserve(wanted + 2 * SMALLEST_READ);
+            self.buffer.reserve(wanted);
         }
         let count = self.source.read_buf(&mut self.buffer).await.unwrap_or(0);
         self.burst = self.burst.max(self.buffer.len());
@@ -102,8 +108,10 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
 
     pub async fn flush(&mut self) -> io::Result<()> {
         self.sink.write_all(&self.batch).await?;
+        // An idle connection keeps little, whatever it has carried before.
+        let kept = (self.batch.len() * 2).next_power_of_two().clamp(SMALLEST_BATCH, BULK_BYTES);
         self.batch.clear();
-        self.batch.shrink_to(BULK_BYTES);
+        self.batch.shrink_to(kept);
         self.sink.flush().await
     }
 }

@@ -43,6 +43,7 @@ pub struct Tool {
     pub shortens: bool,
     pub definition: Arc<str>,
     schema: OnceLock<Schema>,
+    listed: OnceLock<Option<Arc<str>>>,
 }
 
 pub struct Toolset {
@@ -81,6 +82,10 @@ impl Tool {
     }
 
     fn listed(&self) -> Option<Arc<str>> {
+        self.listed.get_or_init(|| self.in_its_form()).clone()
+    }
+
+    fn in_its_form(&self) -> Option<Arc<str>> {
         let mut definition = match self.form {
             Form::Unlisted => return None,
             Form::Whole if !self.shortens && self.mode == Mode::Eager => {
@@ -142,6 +147,7 @@ impl Toolset {
                 shortens,
                 definition,
                 schema: OnceLock::new(),
+                listed: OnceLock::new(),
             });
         }
         let mut toolset = Self {
