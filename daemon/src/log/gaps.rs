@@ -1,13 +1,15 @@
 //! What a process leaves behind when it cannot record a gap itself, being killed or having no room.
 //!
 //! A writer holds a lock on an empty file in `writers/`, and removes the file when all is written. So a
-//! file that nobody holds stands for a gap. All that it says is in its name, which a full disk can change.
+//! file that nobody holds stands for a gap. All that it says is in its name and its time, which a full
+//! disk can change.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
 use weir_proto::Home;
 
 use crate::identity::digest;
@@ -18,7 +20,8 @@ const LIFETIME: Duration = Duration::from_hours(30 * 24);
 const RUNNING: &str = "running";
 const ENDED: &str = "ended";
 
-/// This process's mark for one output, named `OUTPUT.UNIQUE.PID.LOST.STATE`.
+/// This process's mark for one output, named `OUTPUT.UNIQUE.PID.LOST.STATE`. Its time of change is the
+/// one up to which every entry is accounted for.
 pub struct Mark {
     folder: PathBuf,
     output: String,
@@ -27,7 +30,7 @@ pub struct Mark {
 }
 
 struct Held {
-    _lock: File,
+    file: File,
     lost: u64,
     is_writing: bool,
 }
@@ -37,6 +40,7 @@ pub struct Orphan {
     _lock: File,
     path: PathBuf,
     pid: u32,
+    complete_until: SystemTime,
     /// The entries that it knew to be lost.
     pub lost: u64,
     was_killed: bool,
@@ -54,20 +58,23 @@ impl Mark {
         };
         // It gets its name once it is locked, or it could be taken for an orphan.
         let unnamed = mark.folder.join(&mark.unique);
-        let lock = files::append_private(&unnamed).and_then(|lock| {
-            lock.lock().and_then(|()| fs::rename(&unnamed, mark.path(0, RUNNING))).map(|()| lock)
-        });
+        let lock = files::create_private_dir(&mark.folder)
+            .and_then(|()| files::private_options().write(true).open(&unnamed))
+            .and_then(|lock| {
+                lock.lock().and_then(|()| fs::rename(&unnamed, mark.path(0, RUNNING))).map(|()| lock)
+            });
         let lock = lock.inspect_err(|_| drop(fs::remove_file(&unnamed)));
-        *mark.held() = lock.ok().map(|_lock| Held { _lock, lost: 0, is_writing: false });
+        *mark.held() = lock.ok().map(|file| Held { file, lost: 0, is_writing: false });
         mark
     }
 
-    /// Runs a write, which returns how many entries are lost and not yet recorded.
-    pub fn during(&self, write: impl FnOnce() -> u64) {
+    /// Runs a write, which returns how many entries are lost and not yet recorded, and since when.
+    pub fn during(&self, write: impl FnOnce() -> (u64, SystemTime)) {
         self.held().iter_mut().for_each(|held| held.is_writing = true);
-        let lost = write();
+        let (lost, complete_until) = write();
         if let Some(held) = &mut *self.held() {
             held.is_writing = false;
+            let _ = held.file.set_modified(complete_until);
             if lost != held.lost
                 && fs::rename(self.path(held.lost, RUNNING), self.path(lost, RUNNING)).is_ok()
             {
@@ -96,15 +103,16 @@ impl Mark {
             let _lock = (unique != self.unique).then(|| File::options().write(true).open(&path))?.ok()?;
             // Its owner, or another finder, may have removed it just before letting go.
             _lock.try_lock().ok().filter(|()| path.exists())?;
+            let complete_until = entry.metadata().ok()?.modified().ok()?;
             if output != self.output {
-                let age = entry.metadata().ok()?.modified().ok()?.elapsed().ok()?;
-                (age > LIFETIME).then(|| fs::remove_file(&path));
+                (complete_until.elapsed().ok()? > LIFETIME).then(|| fs::remove_file(&path));
                 return None;
             }
             Some(Orphan {
                 _lock,
                 path,
                 pid: pid.parse().ok()?,
+                complete_until,
                 lost: lost.parse().ok()?,
                 was_killed: state != ENDED,
             })
@@ -129,17 +137,26 @@ impl Drop for Mark {
 
 impl Orphan {
     pub fn notice(&self) -> String {
-        let Self { pid, lost, .. } = self;
+        let (pid, lost, time) = (self.pid, self.lost, time_of(self.complete_until));
         match (self.was_killed, lost) {
-            (true, 0) => format!("Weir's process {pid} was killed, so its last log entries may be missing"),
+            (true, 0) => {
+                format!("Weir's process {pid} was killed, so its log entries from {time} on may be missing")
+            }
             (true, _) => format!(
-                "Weir's process {pid} could not write {lost} log entries and was killed, so more may be missing"
+                "Weir's process {pid} lost {lost} log entries from {time} on and was killed, so more may be missing"
             ),
-            (false, _) => format!("Weir's process {pid} could not write {lost} log entries before it ended"),
+            (false, _) => {
+                format!("Weir's process {pid} lost {lost} log entries from {time} on, and then ended")
+            }
         }
     }
 
     pub fn recorded(self) {
         let _ = fs::remove_file(self.path);
     }
+}
+
+/// As entries are stamped.
+pub fn time_of(time: SystemTime) -> String {
+    format!("{:.3}", Timestamp::try_from(time).unwrap_or_default())
 }

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::append::{Appender, Shortfall};
 use super::format::{Formatter, Record};
-use super::gaps::Mark;
+use super::gaps::{Mark, time_of};
 use super::segments::Rotating;
 use super::spool::{Sink, Watch};
 
@@ -29,6 +29,8 @@ pub struct Writer {
     buffered_entries: u64,
     /// Entries that are lost and not yet owned up to, and why.
     gap: Option<(u64, String)>,
+    /// The time of the last entry that was written, or is counted in a gap that was.
+    complete_until: SystemTime,
     mark: Arc<Mark>,
     /// When the gaps of other processes were last all recorded.
     looked: Option<Instant>,
@@ -44,23 +46,35 @@ impl Writer {
     }
 
     fn new(output: Output, formatter: Formatter, mark: Arc<Mark>) -> Self {
-        Self { output, formatter, buffer: Vec::new(), buffered_entries: 0, gap: None, mark, looked: None }
+        Self {
+            output,
+            formatter,
+            buffer: Vec::new(),
+            buffered_entries: 0,
+            gap: None,
+            complete_until: SystemTime::now(),
+            mark,
+            looked: None,
+        }
     }
 
-    /// Writes the buffer, and after it the rest of its last line if `large` is that. Returns how many
-    /// entries are lost and not yet owned up to.
-    fn empty_buffer(&mut self, large: Option<&str>) -> u64 {
+    /// Writes the buffer, and after it the rest of its last line if `large` is that. That line is of the
+    /// time `last`. Returns how many entries are lost and not yet owned up to, and since when.
+    fn empty_buffer(&mut self, large: Option<&str>, last: SystemTime) -> (u64, SystemTime) {
         let (large, end) = large.map_or(("", ""), |large| (large, "}\n"));
         let buffer = std::mem::take(&mut self.buffer);
         let written =
             self.record_gaps().and_then(|()| self.append(&[&buffer, large.as_bytes(), end.as_bytes()]));
-        if let Err(shortfall) = written {
-            self.lose(self.buffered_entries - shortfall.whole_lines(&buffer), &shortfall.cause);
+        match written {
+            Ok(()) => self.complete_until = last,
+            Err(shortfall) => {
+                self.lose(self.buffered_entries - shortfall.whole_lines(&buffer), &shortfall.cause)
+            }
         }
         (self.buffer, self.buffered_entries) = (buffer, 0);
         self.buffer.clear();
         self.buffer.shrink_to(2 * BUFFER_BYTES);
-        self.gap.as_ref().map_or(0, |(lost, _)| *lost)
+        (self.gap.as_ref().map_or(0, |(lost, _)| *lost), self.complete_until)
     }
 
     /// Writes an entry for each gap that is known: those that other processes have left, and its own.
@@ -73,7 +87,8 @@ impl Writer {
             self.looked = Some(Instant::now());
         }
         if let Some((lost, cause)) = &self.gap {
-            self.record_gap(*lost, &format!("{lost} log entries were lost here: {cause}"))?;
+            let since = time_of(self.complete_until);
+            self.record_gap(*lost, &format!("{lost} log entries from {since} on were lost: {cause}"))?;
             self.gap = None;
         }
         Ok(())
@@ -121,7 +136,8 @@ impl Sink for Writer {
             let large = self.formatter.line(&record, &mut self.buffer);
             self.buffered_entries += 1;
             if large.is_some() || self.buffer.len() >= limit || batch.is_empty() {
-                watch.blocking(|| self.mark.clone().during(|| self.empty_buffer(large.as_deref())));
+                watch
+                    .blocking(|| self.mark.clone().during(|| self.empty_buffer(large.as_deref(), record.at)));
             }
         }
     }

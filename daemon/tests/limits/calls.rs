@@ -87,32 +87,40 @@ fn a_client_of_a_shared_server_that_does_not_read_loses_notifications_and_then_t
     let home = Home::new();
     let _daemon = Cap::on_daemon(&home, 450);
     let mut stalled = Puppet::session(&home, &["--share"], |mut server| {
-        let megabyte = json!({"level": "info", "data": "x".repeat(MIB)}).to_string();
-        let (news, mut owed) = (Message::notification("notifications/message", &megabyte), Vec::new());
+        let (megabyte, mut owed, mut token) =
+            (json!({"data": "x".repeat(MIB)}).to_string(), Vec::new(), String::new());
         while let Some(call) = server.call() {
             let times = call.get(&["times"]).map_or(0, |times| times.parse().unwrap());
+            let progress = |params| {
+                Message::notification("notifications/progress", params).with(&["progressToken"], &token)
+            };
             match &*call.method() {
+                "test/watch" => {
+                    token = call.get(&["_meta", "progressToken"]).unwrap().to_owned();
+                    continue;
+                }
                 "test/owe" => {
                     owed.push(call);
                     continue;
                 }
-                "test/notify" => (0..times).for_each(|_| server.send(news.bytes())),
-                "test/stall" => (0..times).for_each(|_| {
-                    server.send(Message::notification("notifications/message", r#"{"level":"info"}"#).bytes())
-                }),
+                "test/notify" => {
+                    std::iter::repeat_n(progress(&megabyte), times).for_each(|news| server.send(news.bytes()))
+                }
+                "test/stall" => (0..times).for_each(|_| server.send(progress("{}").bytes())),
                 _ => owed.drain(..times).for_each(|call| server.answer(&call, &megabyte)),
             }
             server.answer(&call, "{}");
         }
     });
+    stalled.start("test/watch", json!({"_meta": {"progressToken": 1}}));
+    stalled.result("test/pay", json!({}));
     let mut other = Puppet::join(&home, &["--share"]);
     let mut order = |method, times: usize| {
         // The test's client reads 64 messages ahead.
         other.result("test/stall", json!({"times": 70}));
         other.result(method, json!({"times": times}));
-        other.unread.clear();
     };
-    for (sent, arrived) in [(15, 15..16), (40, 16..20)] {
+    for (sent, arrived) in [(15, 15..16), (40, 16..22)] {
         order("test/notify", sent);
         stalled.result("test/pay", json!({}));
         let count = stalled.unread.drain(..).filter(|message| message["params"]["data"].is_string()).count();

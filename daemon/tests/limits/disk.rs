@@ -94,13 +94,15 @@ fn a_killed_process_is_a_gap_in_each_of_its_logs_and_a_stopped_one_is_none() {
     echo(&mut client, 1);
     assert!(logs().iter().all(|log| gaps(log).is_empty()));
 
+    let last = log(&home).pop().unwrap()["timestamp"].take();
     let daemon = home.daemon_pid().unwrap();
     signal(daemon, libc::SIGKILL);
     wait_until("the daemon has gone", || has_gone(daemon));
     echo(&mut open(), 1);
     for log in logs() {
         let [gap] = gaps(&log)[..] else { panic!("{log:?}") };
-        assert!(gap["message"].as_str().unwrap().contains(&format!("{daemon} was killed")), "{gap}");
+        let words = format!("{daemon} was killed, so its log entries from {} on", last.as_str().unwrap());
+        assert!(gap["message"].as_str().unwrap().contains(&words), "{gap}");
     }
 }
 

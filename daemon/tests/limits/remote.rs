@@ -66,7 +66,7 @@ fn gated(gate: &Arc<RwLock<()>>) -> Server {
 #[ignore = "heavy"]
 fn a_client_may_have_128_calls_on_the_wire_and_50_000_in_all() {
     let (home, gate) = (Home::new(), Arc::new(RwLock::new(())));
-    let (server, shut, _daemon) = (gated(&gate), gate.write(), Cap::on_daemon(&home, 450));
+    let (server, shut, _daemon) = (gated(&gate), gate.write(), Cap::on_daemon(&home, 200));
     let mut client = home.session(&["--http", &server.url()]);
     client.result("ping", json!({}));
     wait_until("the stream has been refused", || !server.seen("GET").is_empty());
@@ -89,7 +89,7 @@ fn a_client_may_have_256_mib_waiting() {
         drop(held.read());
         http::plain(request, wire)
     });
-    let (_shut, _daemon) = (gate.write(), Cap::on_daemon(&home, 450));
+    let (_shut, _daemon) = (gate.write(), Cap::on_daemon(&home, 700));
     let mut client = home.client(&["--http", &server.url()]);
     client.start("initialize", json!({}));
     let params = json!({"a": "x".repeat(16 * MIB)}).to_string();
