@@ -30,8 +30,11 @@ impl ClientEnd {
                     "A line is not valid JSON.",
                 )),
             },
-            (Kind::OtherJson | Kind::Batch, id) => {
-                let reason = "This is no JSON-RPC message: it has neither a method nor a result.";
+            (kind @ (Kind::OtherJson | Kind::Batch), id) => {
+                let reason = match kind {
+                    Kind::Batch => "A batch holds 1 to 10,000 messages. Send several smaller ones.",
+                    _ => "This is no JSON-RPC message: it has neither a method nor a result.",
+                };
                 out.to_client.push(Message::error(
                     &id.unwrap_or_else(|| Id::parse("null")),
                     mcp::code::INVALID_REQUEST,

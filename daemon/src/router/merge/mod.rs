@@ -14,6 +14,7 @@ mod tests;
 mod transcripts;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Instant;
 
 use weir_proto::mcp::{self, Era};
@@ -28,6 +29,8 @@ use self::tasks::Tasks;
 use super::bridge::{Bridge, Crossing};
 use super::{Router, Turn};
 use crate::config::{Offer, Plan};
+use crate::launch::Launch;
+use crate::mask::Masker;
 use crate::protocol::{Introduction, ListKind, OwnIds, Questions};
 
 #[derive(Debug)]
@@ -71,6 +74,7 @@ pub struct Merge {
 struct Member {
     name: String,
     offer: Offer,
+    launch: Arc<Launch>,
     bridge: Option<Bridge>,
     /// Whether the endpoint has acted on the outcome of the bridge's last opening.
     is_settled: bool,
@@ -92,6 +96,7 @@ impl Merge {
         let member = |server: &crate::config::ServerPlan| Member {
             name: server.launch.name.clone(),
             offer: server.offer.clone(),
+            launch: server.launch.clone(),
             bridge: None,
             is_settled: false,
             lists: BTreeMap::new(),
@@ -286,7 +291,9 @@ impl Member {
         self.bridge.as_ref().is_some_and(|bridge| bridge.description().is_some())
     }
 
-    fn failure(&self) -> Option<&str> {
-        self.bridge.as_ref()?.failure()
+    /// It may quote the server, which may repeat its key, and it is shown to the model.
+    fn failure(&self) -> Option<String> {
+        let reason = self.bridge.as_ref()?.failure()?;
+        Some(Masker::for_launches([&*self.launch]).text(reason).into_owned())
     }
 }

@@ -110,7 +110,7 @@ impl Merge {
 
     pub(super) fn on_settled(&mut self, member: usize) {
         if let Some(reason) = self.members[member].failure() {
-            self.turn.actions.push(Action::Failed(member, reason.to_owned()));
+            self.turn.actions.push(Action::Failed(member, reason));
         } else {
             // Codex carries on while it waits, but would never hear of a latecomer.
             if !self.client.as_ref().is_some_and(Introduction::is_codex) {
@@ -152,7 +152,7 @@ impl Merge {
 
     /// Why nothing can be served, if that is so.
     pub(super) fn total_failure(&self) -> Option<String> {
-        let failures: Option<Vec<&str>> = self.members.iter().map(Member::failure).collect();
+        let failures: Option<Vec<String>> = self.members.iter().map(Member::failure).collect();
         Some(failures?.join("\n"))
     }
 
