@@ -1,4 +1,4 @@
-//! What a client was told of one list, in a form that its shim can keep and the next daemon can check.
+//! What a client was told of one list, in a form that is cheap to keep and to check against the next server.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -16,6 +16,11 @@ pub struct Listing {
 impl Listing {
     pub fn new(request: &Message, reply: &Message) -> Self {
         Self { request: request.text().to_owned(), items: fingerprint(reply) }
+    }
+
+    /// A later page says nothing of the others, and its cursor is of no use to another server.
+    pub fn can_be_checked(&self) -> bool {
+        json::get(&self.request, &["params", "cursor"]).is_none_or(|cursor| cursor == "null")
     }
 
     pub fn is_repeated_by(&self, reply: &Message) -> bool {

@@ -8,6 +8,7 @@ use weir_proto::{Id, Kind, Message};
 
 #[derive(Default)]
 pub struct Listings {
+    /// The last open request for each list.
     asked: Vec<Message>,
     /// By method.
     told: BTreeMap<String, Listing>,
@@ -15,7 +16,10 @@ pub struct Listings {
 
 impl Listings {
     pub fn sending(&mut self, request: &Message) {
-        self.asked.extend(request.method().ends_with("/list").then(|| request.detached()));
+        if request.method().ends_with("/list") {
+            self.asked.retain(|earlier| earlier.method() != request.method());
+            self.asked.push(request.detached());
+        }
     }
 
     /// Takes the reply to any request, or none if it will have no reply.

@@ -85,8 +85,7 @@ impl Resume {
                 wanting.filter_map(|listen| Some(on_stream(&changed, &listen.id()?))).collect()
             }
         };
-        // A later page says nothing of the others, and its cursor has died with the old server.
-        if request.get(&["cursor"]).is_some_and(|cursor| cursor != "null") {
+        if !listing.can_be_checked() {
             out.to_client.extend(news);
         } else if !news.is_empty() {
             let id = self.ids.issue();

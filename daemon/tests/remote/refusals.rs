@@ -78,3 +78,24 @@ fn a_client_that_only_listens_gets_a_new_session_when_its_stream_is_refused() {
     let home = Home::new();
     assert_eq!(Window::ready(&home, &server, &[]).next()["method"], "notifications/message");
 }
+
+#[test]
+fn after_a_renewal_the_client_hears_of_the_lists_that_differ() {
+    let sessions = AtomicUsize::new(0);
+    let server =
+        Server::start(move |request, wire| match (request.method(), request.header("mcp-session-id")) {
+            ("initialize", _) => {
+                http::open_session(request, wire, &sessions.fetch_add(1, SeqCst).to_string())
+            }
+            ("tools/call", Some("0")) => wire.status(404),
+            ("prompts/list", session) => {
+                wire.json(200, request.result(json!({"prompts": [{"name": session}]})))
+            }
+            _ => http::plain(request, wire),
+        });
+    let home = Home::new();
+    let mut window = Window::ready(&home, &server, &[]);
+    ["tools/list", "prompts/list"].into_iter().for_each(|method| drop(window.result(method, json!({}))));
+    window.echo(json!({}));
+    assert_eq!(window.next()["method"], "notifications/prompts/list_changed");
+}

@@ -10,6 +10,7 @@ use reqwest::{Method, Response};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use url::Url;
+use weir_proto::listing::Listing;
 use weir_proto::{Kind, Message, mcp};
 
 use super::conversation::{ASIDE_TIMEOUT, Conversation, until_reply};
@@ -18,6 +19,7 @@ use super::failure::Failure;
 use super::mirror::{SESSION, VERSION};
 use super::pending::Call;
 use crate::log::Direction;
+use crate::protocol::ListKind;
 use crate::upstream::Event;
 
 #[derive(Default)]
@@ -73,6 +75,8 @@ pub struct Handshake {
     params: String,
     /// The method and `params` of the last `logging/setLevel` and of each subscription, by resource.
     settings: BTreeMap<Option<String>, (&'static str, String)>,
+    /// What the client was last told of each list.
+    listings: BTreeMap<ListKind, Listing>,
 }
 
 /// When and why the last renewal failed. The calls that waited for it share its failure.
@@ -212,7 +216,25 @@ impl Conversation {
             }
         }
         unfinished.0 = None;
+        self.in_background(self.clone().check_lists(session));
         Ok(())
+    }
+
+    /// A server that has forgotten its sessions may be a new release, so the client hears of lists that differ.
+    async fn check_lists(self: Arc<Self>, session: Arc<Session>) {
+        let listings = self.handshake.lock().unwrap().as_ref().map(|it| it.listings.clone());
+        for (kind, listing) in listings.unwrap_or_default() {
+            if listing.can_be_checked() {
+                let (call, reply) = self.pending.expect_aside(kind.names().method, "{}");
+                let reply =
+                    timeout(ASIDE_TIMEOUT, until_reply(reply, self.post_in_session(&call, &session))).await;
+                if !matches!(reply, Ok(Ok(Some(list))) if list.kind() == Kind::Result && !listing.is_repeated_by(&list))
+                {
+                    continue;
+                }
+            }
+            self.pending.events.send(Event::Message(Message::notification(kind.names().changed, "{}")));
+        }
     }
 
     /// Notes what a request that succeeded has set up in the session.
@@ -223,11 +245,18 @@ impl Conversation {
         match (&*request.method(), &mut *handshake) {
             (mcp::INITIALIZE, handshake) => {
                 self.current().adopt_version(result);
-                *handshake = Some(Handshake { params: params(), settings: BTreeMap::new() });
+                *handshake = Some(Handshake {
+                    params: params(),
+                    settings: BTreeMap::new(),
+                    listings: BTreeMap::new(),
+                });
             }
             (mcp::SET_LEVEL, Some(it)) => drop(it.settings.insert(None, (mcp::SET_LEVEL, params()))),
             (mcp::SUBSCRIBE, Some(it)) => drop(it.settings.insert(uri(), (mcp::SUBSCRIBE, params()))),
             (mcp::UNSUBSCRIBE, Some(it)) => drop(it.settings.remove(&uri())),
+            (method, Some(it)) => it
+                .listings
+                .extend(ListKind::listed_by(method).map(|kind| (kind, Listing::new(request, result)))),
             _ => {}
         }
     }
