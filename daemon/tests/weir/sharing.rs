@@ -216,6 +216,20 @@ fn a_stalled_client_does_not_freeze_the_others() {
 }
 
 #[test]
+fn a_stalled_client_misses_notifications_and_still_gets_its_answers() {
+    let home = Home::new();
+    let [mut stalled, mut other] = [0, 1].map(|_| sharer(&home).opened());
+    stalled.result("resources/subscribe", json!({"uri": "a://x"}));
+    let running = stalled.start_call("echo", json!({"after": "go"}));
+    let params = json!({"uri": "a://x", "filler": "x".repeat(100_000)});
+    other
+        .call("notify", json!({"method": "notifications/resources/updated", "params": params, "times": 600}));
+    home.write("go", "");
+    assert!(stalled.reply(&running)["result"].is_object());
+    assert!((1..600).contains(&stalled.unread.len()), "{}", stalled.unread.len());
+}
+
+#[test]
 fn only_a_shared_server_without_calls_is_stopped_when_idle() {
     let home = Home::with_settings("[daemon]\nshared_idle = \"100ms\"");
     let mut private = home.session(&["--on-demand", server()]);

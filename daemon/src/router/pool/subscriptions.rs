@@ -189,6 +189,11 @@ impl<S: Shelf> Pool<S> {
                 .map(|seat| (seat, notification.clone()))
                 .collect::<Vec<_>>(),
         };
+        if method == ELICITATION_COMPLETE {
+            self.instance(instance)
+                .elicitations
+                .remove(&*notification.get_str(&["elicitationId"]).unwrap_or_default());
+        }
         if audience.is_empty() {
             self.aside(instance, Direction::ToClient, notification);
         }
