@@ -18,16 +18,16 @@ fn sign_in(home: &Home, protected: &Protected) {
 fn a_cached_list_outlasts_neither_a_new_sign_in_nor_a_sign_out() {
     let (home, protected) = (Home::new(), Protected::start());
     home.weir_text(&["restart"]);
-    let lists_after_one_more_window = || {
+    let sessions_after_one_more_window = || {
         let mut window = Window::ready(&home, &protected.server, &["--on-demand"]);
         window.result("tools/list", json!({}));
         window.finish();
-        protected.server.seen("tools/list").len()
+        protected.server.seen("initialize").len()
     };
     sign_in(&home, &protected);
-    assert_eq!([lists_after_one_more_window(), lists_after_one_more_window()], [1, 1]);
+    assert_eq!([sessions_after_one_more_window(), sessions_after_one_more_window()], [1, 1]);
     sign_in(&home, &protected);
-    assert_eq!(lists_after_one_more_window(), 2);
+    assert_eq!(sessions_after_one_more_window(), 2);
 
     let mut open = Window::ready(&home, &protected.server, &["--on-demand"]);
     open.result("tools/list", json!({}));
