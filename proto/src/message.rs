@@ -276,9 +276,12 @@ impl Message {
     }
 
     /// The members of a batch. One that is itself an array is no message, and so no batch either.
+    /// An array that is longer than a batch may be has none.
     pub fn members(&self) -> Vec<Self> {
-        let members =
-            (self.kind == Kind::Batch).then(|| json::items(self.text())).flatten().unwrap_or_default();
+        /// Each member costs some hundred bytes, however short it is.
+        const MAX_MEMBERS: usize = 10_000;
+        let items = (self.kind == Kind::Batch).then(|| json::first_items(self.text(), MAX_MEMBERS)).flatten();
+        let (members, _) = items.filter(|(_, count)| *count <= MAX_MEMBERS).unwrap_or_default();
         let flatten = |member: Self| {
             if member.kind == Kind::Batch { Self { kind: Kind::OtherJson, ..member } } else { member }
         };
