@@ -26,7 +26,8 @@ pub fn try_fields<'a, const N: usize>(text: &'a str, keys: [&str; N]) -> Option<
     scan::members(text, |key, value| {
         let key = decoded_key(key);
         keys.iter()
-            .position(|wanted| *wanted == key)
+            // Keys of one length are common, and most differ at once.
+            .position(|wanted| wanted.as_bytes().first() == key.as_bytes().first() && *wanted == key)
             .into_iter()
             .for_each(|index| found[index] = Some(value));
     })?;
@@ -46,11 +47,11 @@ pub fn string(text: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-fn decoded_key(quoted: &str) -> Cow<'_, str> {
-    if quoted.bytes().any(|byte| byte == b'\\') {
-        string(quoted).unwrap_or_default()
-    } else {
-        quoted[1..quoted.len() - 1].into()
+#[inline]
+fn decoded_key(key: scan::Key<'_>) -> Cow<'_, str> {
+    match key {
+        scan::Key::Plain(text) => text.into(),
+        scan::Key::Quoted(text) => string(text).unwrap_or_default(),
     }
 }
 

@@ -6,13 +6,24 @@ use wide::u8x16;
 const LANE: usize = 16;
 const BLOCK: usize = 64;
 
-/// Visits each member of the object that is the whole of `text`: its key, still quoted, and its value.
-pub(crate) fn members<'a>(text: &'a str, mut visit: impl FnMut(&'a str, &'a str)) -> Option<()> {
+pub(crate) enum Key<'a> {
+    /// One that is known to have no escapes, without its quotes.
+    Plain(&'a str),
+    Quoted(&'a str),
+}
+
+/// Visits each member of the object that is the whole of `text`.
+pub(crate) fn members<'a>(text: &'a str, mut visit: impl FnMut(Key<'a>, &'a str)) -> Option<()> {
     let bytes = text.as_bytes();
     sequence(bytes, b'{', b'}', |at| {
-        let (key_end, start) = key(bytes, at)?;
+        let inside = expect(bytes, at, b'"')?;
+        let (key_end, key) = match short_string(bytes, inside) {
+            Some(end) => (end, Key::Plain(&text[inside..end - 1])),
+            None => long_string(bytes, inside).map(|end| (end, Key::Quoted(&text[at..end])))?,
+        };
+        let start = colon(bytes, key_end)?;
         let end = value(bytes, start)?;
-        visit(&text[at..key_end], &text[start..end]);
+        visit(key, &text[start..end]);
         Some(end)
     })
 }
@@ -55,7 +66,7 @@ fn value(bytes: &[u8], mut at: usize) -> Option<usize> {
                 let (inner, is_object) = (space(bytes, at + 1), bracket == b'{');
                 if *bytes.get(inner)? != closer(is_object) {
                     open.push(is_object);
-                    at = if is_object { key(bytes, inner)?.1 } else { inner };
+                    at = if is_object { key(bytes, inner)? } else { inner };
                     continue;
                 }
                 inner + 1
@@ -71,7 +82,7 @@ fn value(bytes: &[u8], mut at: usize) -> Option<usize> {
             at = space(bytes, at);
             if bytes.get(at) == Some(&b',') {
                 at = space(bytes, at + 1);
-                at = if is_object { key(bytes, at)?.1 } else { at };
+                at = if is_object { key(bytes, at)? } else { at };
                 break;
             }
             at = expect(bytes, at, closer(is_object))?;
@@ -84,24 +95,31 @@ fn closer(is_object: bool) -> u8 {
     if is_object { b'}' } else { b']' }
 }
 
-/// Returns where the key ends, and where its value starts.
-#[inline]
-fn key(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
-    let end = string(bytes, expect(bytes, at, b'"')?)?;
-    Some((end, space(bytes, expect(bytes, space(bytes, end), b':')?)))
+/// Returns where the key's value starts, as does `colon`.
+#[inline(always)]
+fn key(bytes: &[u8], at: usize) -> Option<usize> {
+    colon(bytes, string(bytes, expect(bytes, at, b'"')?)?)
 }
 
-/// `at` is just after the opening quote. Most strings are keys, which end within one lane.
-#[inline]
+#[inline(always)]
+fn colon(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(space(bytes, expect(bytes, space(bytes, at), b':')?))
+}
+
+/// `at` is just after the opening quote, here and below.
+#[inline(always)]
 fn string(bytes: &[u8], at: usize) -> Option<usize> {
-    if let Some(lane) = bytes.get(at..).and_then(<[u8]>::first_chunk).copied().map(u8x16::from_array) {
-        let first =
-            (is(lane, b'"') | is(lane, b'\\') | is_control(lane)).to_bitmask().trailing_zeros() as usize;
-        if first < LANE && bytes[at + first] == b'"' {
-            return Some(at + first + 1);
-        }
-    }
-    long_string(bytes, at)
+    short_string(bytes, at).or_else(|| long_string(bytes, at))
+}
+
+/// Most strings are keys, which have no escapes and end within one lane. `None` leaves the rest undecided.
+#[inline(always)]
+fn short_string(bytes: &[u8], at: usize) -> Option<usize> {
+    // Near the end of the text, the lane is the last whole one.
+    let start = at.min(bytes.len().checked_sub(LANE)?);
+    let lane = u8x16::from_array(*bytes[start..].first_chunk()?);
+    let marks = (is(lane, b'"') | is(lane, b'\\') | is_control(lane)).to_bitmask() >> (at - start);
+    expect(bytes, at + std::num::NonZero::new(marks)?.trailing_zeros() as usize, b'"')
 }
 
 /// Each mask has one bit for each byte of a block, so that the usual escapes cost no branch.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::{Client, Scratch, compressor, idle_server, median, shimmed};
+use crate::support::{Client, ONE_BY_ONE, Scratch, compressor, idle_server, median, shimmed};
 use crate::system::Pinned;
 
 const RUNS: usize = 7;
@@ -11,9 +11,9 @@ pub const CALL: &str = r#"{"name":"echo","arguments":{"text":"hello"}}"#;
 const COMPRESSED_CALL: &str =
     r#"{"name":"bench_invoke_tool","arguments":{"tool_name":"echo","tool_input":{"text":"hello"}}}"#;
 
-/// Each way to reach a server with replies of this size, and the `params` of a call that way.
-fn ways(size: usize) -> Vec<(Vec<String>, &'static str)> {
-    let server = idle_server(&[&size.to_string()]);
+/// Each way to reach a server with these options, and the `params` of a call that way.
+fn ways(options: &[&str]) -> Vec<(Vec<String>, &'static str)> {
+    let server = idle_server(options);
     let behind = |words: &[&str]| words.iter().map(ToString::to_string).chain(server.clone()).collect();
     let mut ways = vec![
         (server.clone(), CALL),
@@ -50,7 +50,7 @@ pub fn longest_call_during(bystander: &mut Client, work: impl FnOnce() + Send) -
 }
 
 /// Thousands of calls a second.
-pub fn throughput(client: &mut Client, params: &str, calls: usize) -> f64 {
+pub fn throughput(client: &mut Client, params: &str, calls: usize, is_one_by_one: bool) -> f64 {
     let started = Instant::now();
     for sent in 0..calls + IN_FLIGHT {
         if sent >= IN_FLIGHT {
@@ -59,13 +59,16 @@ pub fn throughput(client: &mut Client, params: &str, calls: usize) -> f64 {
         if sent < calls {
             client.start("tools/call", params);
         }
+        if is_one_by_one {
+            client.send_queued();
+        }
     }
     calls as f64 / started.elapsed().as_secs_f64() / 1e3
 }
 
 /// The median of several runs of each way, taken in turn, and how many calls Weir's log then holds.
-fn measure(size: usize, run: impl Fn(&mut Client, &str, bool) -> f64) -> (Vec<f64>, u64, u64) {
-    let (scratch, ways) = (Scratch::new(), ways(size));
+fn measure(options: &[&str], run: impl Fn(&mut Client, &str, bool) -> f64) -> (Vec<f64>, u64, u64) {
+    let (scratch, ways) = (Scratch::new(), ways(options));
     let mut clients: Vec<Client> = ways.iter().map(|(words, _)| scratch.client(words)).collect();
     let mut figures = vec![Vec::new(); ways.len()];
     for _ in 0..RUNS {
@@ -89,7 +92,7 @@ pub fn compare(pinned: bool) {
         figures.get(3).map_or("-".to_owned(), |figure| format!("{:.0}", figure - less))
     };
     for (label, size, calls) in [("256 B", 256, 5000), ("64 KiB", 64 << 10, 800), ("900 kB", 900_000, 80)] {
-        let (times, ..) = measure(size, |client, params, _| latency(client, params, calls));
+        let (times, ..) = measure(&[&size.to_string()], |client, params, _| latency(client, params, calls));
         let (direct, floor, weir) = (times[0], times[1] - times[0], times[2] - times[0]);
         println!(
             "| Added, {label} reply (µs) | ({direct:.1}) | {floor:.1} | {weir:.1} | {:.2} | {} |",
@@ -97,16 +100,22 @@ pub fn compare(pinned: bool) {
             peer(&times, direct)
         );
     }
-    let (rates, made, logged) = measure(256, |client, params, is_slow| {
-        throughput(client, params, if is_slow { 5000 } else { 100_000 })
-    });
-    let (direct, floor, weir) = (rates[0], rates[1], rates[2]);
-    println!(
-        "| Calls/s, {IN_FLIGHT} in flight (thousands) | {direct:.0} | {floor:.0} | {weir:.0} | {:.2} | {} |",
-        weir / floor,
-        peer(&rates, 0.0)
-    );
-    println!("\nOf {made} calls in the last row, the log holds {logged}.\n");
+    let (mut all_made, mut all_logged) = (0, 0);
+    for (label, options) in
+        [("written one by one", &[ONE_BY_ONE, "256"][..]), ("written in batches", &["256"])]
+    {
+        let (rates, made, logged) = measure(options, |client, params, is_slow| {
+            throughput(client, params, if is_slow { 5000 } else { 100_000 }, options[0] == ONE_BY_ONE)
+        });
+        let (direct, floor, weir) = (rates[0], rates[1], rates[2]);
+        println!(
+            "| Calls/s, {IN_FLIGHT} in flight, {label} (thousands) | {direct:.0} | {floor:.0} | {weir:.0} | {:.3} | {} |",
+            weir / floor,
+            peer(&rates, 0.0)
+        );
+        (all_made, all_logged) = (all_made + made, all_logged + logged);
+    }
+    println!("\nOf {all_made} calls in the last two rows, the log holds {all_logged}.\n");
 }
 
 /// The time from spawning to having the tool list, in ms.
@@ -118,7 +127,7 @@ pub fn time_to_list(scratch: &Scratch, words: &[String]) -> f64 {
 }
 
 pub fn start() {
-    let (scratch, mut ways) = (Scratch::new(), ways(256));
+    let (scratch, mut ways) = (Scratch::new(), ways(&["256"]));
     ways.insert(3, (shimmed(&["--on-demand"], &ways[0].0), CALL));
     let mut times = vec![Vec::new(); ways.len()];
     for round in 0..200 {

@@ -71,7 +71,7 @@ fn calls_by_mode() {
         client.tools();
         scratch.weir(&["report"]);
         let time = median((0..5).map(|_| latency(&mut client, params, 2000)).collect());
-        let rate = median((0..5).map(|_| throughput(&mut client, params, 20_000)).collect());
+        let rate = median((0..5).map(|_| throughput(&mut client, params, 20_000, false)).collect());
         println!("| `{}` | {time:.0} | {rate:.0} |", flags.join(" ").replace(&config, "FILE"));
     }
 }

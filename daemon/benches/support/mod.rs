@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use weir_proto::json;
 
 pub const WEIR: &str = env!("CARGO_BIN_EXE_weir");
+pub const ONE_BY_ONE: &str = "one-by-one";
 pub const SHIM: &str = env!("CARGO_BIN_EXE_weir-shim");
 
 /// The words after `--`, without the one that Cargo adds, or else `defaults`.
@@ -43,8 +44,10 @@ pub fn shimmed(flags: &[&str], words: &[String]) -> Vec<String> {
 }
 
 /// Answers every call with `options[0]` bytes of text like source code, and lists the tools of the file
-/// `options[1]`, if one is given.
+/// `options[1]`, if one is given. After [`ONE_BY_ONE`] it writes each reply by itself.
 fn serve(options: &[String]) -> io::Result<()> {
+    let is_one_by_one = options[0] == ONE_BY_ONE;
+    let options = &options[usize::from(is_one_by_one)..];
     let size: usize = options[0].parse().unwrap();
     let mut text = String::new();
     for n in 0.. {
@@ -74,7 +77,7 @@ fn serve(options: &[String]) -> io::Result<()> {
             };
             writeln!(output, r#"{{"jsonrpc":"2.0","id":{id},"{member}":{body}}}"#)?;
         }
-        if input.buffer().is_empty() {
+        if is_one_by_one || input.buffer().is_empty() {
             output.flush()?;
         }
         line.clear();
@@ -166,10 +169,14 @@ impl Client {
         .unwrap();
     }
 
+    pub fn send_queued(&mut self) {
+        self.input.as_mut().unwrap().write_all(&self.batch).unwrap();
+        self.batch.clear();
+    }
+
     pub fn next_line(&mut self) -> &[u8] {
         if self.output.buffer().is_empty() {
-            self.input.as_mut().unwrap().write_all(&self.batch).unwrap();
-            self.batch.clear();
+            self.send_queued();
         }
         self.line.clear();
         assert!(self.output.read_until(b'\n', &mut self.line).unwrap() > 0, "the connection has ended");

@@ -1,6 +1,9 @@
 //! Secrets that the text before them announces: `password=…`, `"token": "…"`, `scheme://user:…@`.
 
+use std::num::NonZero;
 use std::ops::Range;
+
+use wide::u8x32;
 
 use super::names;
 
@@ -36,8 +39,19 @@ pub fn find(text: &str, spans: &mut Vec<Range<usize>>) {
     }
 }
 
+/// JSON has a colon every few bytes, so a search that starts anew after each would be slow.
 fn separators(text: &[u8]) -> impl Iterator<Item = usize> {
-    memchr::memchr2_iter(b':', b'=', text)
+    let (blocks, rest) = text.as_chunks::<32>();
+    let mut last = [0; 32];
+    last[..rest.len()].copy_from_slice(rest);
+    blocks.iter().copied().chain([last]).map(u8x32::from_array).enumerate().flat_map(|(index, block)| {
+        let mut marks = (block.simd_eq(u8x32::splat(b':')) | block.simd_eq(u8x32::splat(b'='))).to_bitmask();
+        std::iter::from_fn(move || {
+            let first = NonZero::new(marks)?.trailing_zeros();
+            marks &= marks - 1;
+            Some(index * 32 + first as usize)
+        })
+    })
 }
 
 /// How far a value without quotes runs.

@@ -23,7 +23,7 @@ enum Shape {
     Escape,
 }
 
-const SHAPES: [(&str, Shape); 32] = [
+const SHAPES: [(&str, Shape); 41] = [
     ("sk-", Shape::Token(20)),
     ("sk_live_", Shape::Token(16)),
     ("sk_test_", Shape::Token(16)),
@@ -45,6 +45,15 @@ const SHAPES: [(&str, Shape); 32] = [
     ("pypi-", Shape::Token(50)),
     ("hf_", Shape::Token(34)),
     ("ntn_", Shape::Token(40)),
+    ("lin_api_", Shape::Token(30)),
+    ("figd_", Shape::Token(30)),
+    ("sbp_", Shape::Token(40)),
+    ("glsa_", Shape::Token(32)),
+    ("dop_v1_", Shape::Token(60)),
+    ("shpat_", Shape::Token(32)),
+    ("gsk_", Shape::Token(48)),
+    ("xai-", Shape::Token(70)),
+    ("pplx-", Shape::Token(40)),
     ("AKIA", Shape::AwsKeyId),
     ("ASIA", Shape::AwsKeyId),
     ("Bearer ", Shape::After),

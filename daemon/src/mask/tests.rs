@@ -34,6 +34,10 @@ const TEXTS: &[&str] = &[
     "run --api-key «abc» --verbose",
     concat!("x\n«sk", "-ant-api03-AAAAbbbbCCCCdddd0000»."),
     concat!("é«ghp", "_0123456789abcdefghijABCDEFGHIJ012345» «AKIA", "ABCDEFGHIJKLMNOP»"),
+    concat!(
+        "«lin_api",
+        "_0123456789abcdefghijABCDEFGHIJ0123456789» javelin_api_key_of_the_2nd_gateway_in_the_list"
+    ),
     concat!("«eyJ", "hbGciOiJub25lIn0.eyJzdWIiOiIxIn0.c2ln» sent as Bearer «abc123def456»"),
     concat!("-----BEGIN RSA PRIVATE", " KEY-----«\nMIIB\nAAAA\n»-----END RSA PRIVATE KEY-----\nrest"),
     concat!("-----BEGIN PRIVATE", " KEY-----«\nMIIB»... is cut, and the rest stays"),
