@@ -387,3 +387,21 @@ fn any_valid_arguments_reach_the_server_unchanged_through_every_mode() {
     };
     runner.run(&("value|args", any_json()), property).unwrap();
 }
+
+#[test]
+fn clients_of_one_server_each_get_the_list_of_their_own_options() {
+    let options: [&[&str]; 5] =
+        [&[], &["--pin", "b"], &["--exclude", "a"], &["--exclude", "b"], &["--no-compress"]];
+    let open = |home: &Home, options: &[&str]| {
+        let file = home.write("tools.json", plain_tools(&["a", "b", "c"]));
+        let mut client =
+            home.session(&[&["--mode", "lazy"], options, &[server(), "--tools", &file]].concat());
+        (client.tools(), client)
+    };
+    let together = Home::new();
+    let clients = options.map(|options| open(&together, options));
+    for (options, (listed, _)) in options.iter().zip(&clients) {
+        assert_eq!(*listed, open(&Home::new(), options).0, "{options:?}");
+        assert_eq!(clients.iter().filter(|(other, _)| other == listed).count(), 1, "{options:?}");
+    }
+}

@@ -224,3 +224,15 @@ fn the_pages_of_any_shortened_result_join_to_the_original() {
     };
     runner.run(&("(.|\n|\r|\"|\\\\|\0){1,30}", 15_000..60_000usize, any::<bool>()), property).unwrap();
 }
+
+#[test]
+fn replies_keep_their_order_around_one_that_takes_long_to_shorten() {
+    let home = Home::new();
+    let mut client = shortening(&home);
+    client.tools();
+    let ask = |size: usize| json!({"name": "reply", "arguments": {"result": with_text(&"x".repeat(size))}});
+    for id in [1, 2 << 20, 1, 300_000, 1].map(|size| client.start("tools/call", ask(size))) {
+        let reply = client.next(|_| true);
+        assert!(reply["id"] == id && text(&reply["result"]).len() < 10_000, "{id}");
+    }
+}
