@@ -226,13 +226,14 @@ fn the_pages_of_any_shortened_result_join_to_the_original() {
 }
 
 #[test]
-fn replies_keep_their_order_around_one_that_takes_long_to_shorten() {
+fn a_small_message_does_not_overtake_the_large_ones_before_it() {
     let home = Home::new();
     let mut client = shortening(&home);
-    client.tools();
-    let ask = |size: usize| json!({"name": "reply", "arguments": {"result": with_text(&"x".repeat(size))}});
-    for id in [1, 2 << 20, 1, 300_000, 1].map(|size| client.start("tools/call", ask(size))) {
-        let reply = client.next(|_| true);
-        assert!(reply["id"] == id && text(&reply["result"]).len() < 10_000, "{id}");
+    let arguments =
+        json!({"method": "notifications/large", "params": {"text": "x".repeat(1 << 20)}, "times": 3});
+    let id = client.start("tools/call", json!({"name": "notify", "arguments": arguments}));
+    for _ in 0..3 {
+        assert!(client.next(|_| true)["params"] == arguments["params"]);
     }
+    assert_eq!(client.next(|_| true)["id"], id);
 }
