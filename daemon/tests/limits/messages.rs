@@ -130,6 +130,23 @@ fn an_endless_line_of_stderr_is_logged_in_parts() {
 }
 
 #[test]
+fn a_batch_has_10_000_messages_and_a_longer_array_costs_no_more_than_its_text() {
+    let home = Home::new();
+    let batch = |count| json!(Vec::from_iter((0..count).map(|id| json!({"id": id, "method": "ping"}))));
+    let mut routed = home.session(&["--exclude", "exit", server()]);
+    let _daemon = Cap::on_daemon(&home, 100);
+    routed.send(batch(10_000));
+    assert_eq!(routed.next(|_| true).as_array().unwrap().len(), 10_000);
+    routed.send(batch(10_001));
+    assert_refused(&routed.next(|_| true), &["10,000", "smaller"]);
+
+    let (mut bare, array) = (home.client(&["cat"]), digits(4 * MIB));
+    let _shim = Cap::on_shim(&bare, 48);
+    bare.write(format!("{array}\n"));
+    assert!(bare.line() == array);
+}
+
+#[test]
 fn a_schema_whose_references_multiply_is_not_checked_against() {
     let home = Home::new();
     let tool = |steps: usize| {
