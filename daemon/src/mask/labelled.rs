@@ -28,12 +28,16 @@ pub fn find(text: &str, spans: &mut Vec<Range<usize>>) {
     let mut done = 0;
     for at in separators(text) {
         let span = match &text[at..] {
-            _ if at < done => None,
+            // A masked word may hold the name of the next secret, as in `auth: token: abc`.
+            _ if at + 1 < done && !matches!(text.get(done), Some(b' ' | b'\t')) => None,
+            _ if at + 1 < done => label(text, at)
+                .filter(|label| matches!(label, Extent::Line) || b"'`\\".contains(&text[at + 1]))
+                .and_then(|label| value(text, at, label)),
             [b':', b'/', b'/', ..] => url_password(text, at + 3),
             _ => label(text, at).and_then(|label| value(text, at, label)),
         };
         if let Some(span) = span.filter(|span| !span.is_empty()) {
-            done = span.end;
+            done = done.max(span.end);
             spans.push(span);
         }
     }

@@ -129,10 +129,19 @@ impl KeyBlock {
     }
 }
 
-/// `text` without colours, and with ordinary spaces.
+/// `text` without colours, and with ordinary spaces. Any other escape stays, as it may end inside a secret.
 fn plain(text: &str) -> String {
-    let spaced = text.replace(NO_BREAK_SPACE, " ");
-    if text.contains(ESCAPE) { anstream::adapter::strip_str(&spaced).to_string() } else { spaced }
+    let mut pieces = text.split(ESCAPE);
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let code =
+            piece.strip_prefix('[').map(|code| code.trim_start_matches(|next| matches!(next, '0'..=';')));
+        match code.and_then(|end| end.strip_prefix(['m', 'K'])) {
+            Some(rest) => plain.push_str(rest),
+            None => plain.extend([ESCAPE].into_iter().chain(piece.chars())),
+        }
+    }
+    plain.replace(NO_BREAK_SPACE, " ")
 }
 
 /// Where `text` has secrets that can be told without knowing them.

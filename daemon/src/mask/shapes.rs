@@ -88,7 +88,7 @@ pub fn suspects(text: &str) -> bool {
             shape => match check(text.as_bytes(), found.range(), shape) {
                 Ok(_) => true,
                 Err(resume) => {
-                    from = resume;
+                    from = after_run(resume, found.end());
                     continue;
                 }
             },
@@ -104,11 +104,22 @@ pub fn suspects(text: &str) -> bool {
 pub fn find(text: &str, spans: &mut Vec<Range<usize>>) {
     let mut from = 0;
     while let Some(found) = PREFIXES.find(text, from) {
-        from = match check(text.as_bytes(), found.range(), SHAPES[found.pattern()].1) {
-            Ok(span) => spans.push_mut(span).end,
-            Err(resume) => resume,
+        let shape = SHAPES[found.pattern()].1;
+        let end = check(text.as_bytes(), found.range(), shape)
+            .map_or_else(|end| end, |span| spans.push_mut(span).end);
+        // These two take whatever follows, which may start another secret, as in `--auth Bearer abc`.
+        from = if matches!(shape, Shape::Flag | Shape::PrivateKey) {
+            found.end()
+        } else {
+            after_run(end, found.end())
         };
     }
+}
+
+/// Where to search on after a run of a token's letters. The next prefix may start in its last ones.
+fn after_run(end: usize, prefix_end: usize) -> usize {
+    const LONGEST_PREFIX: usize = 25;
+    end.saturating_sub(LONGEST_PREFIX).max(prefix_end)
 }
 
 /// The secret that starts with `prefix`, or else where to search on.

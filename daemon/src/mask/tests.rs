@@ -41,6 +41,9 @@ const TEXTS: &[&str] = &[
     concat!("«eyJ", "hbGciOiJub25lIn0.eyJzdWIiOiIxIn0.c2ln» sent as Bearer «abc123def456»"),
     concat!("-----BEGIN RSA PRIVATE", " KEY-----«\nMIIB\nAAAA\n»-----END RSA PRIVATE KEY-----\nrest"),
     concat!("-----BEGIN PRIVATE", " KEY-----«\nMIIB»... is cut, and the rest stays"),
+    "1, auth: «token:» «abc» and auth=«password=»\"«abc»\" or pass=«a,secret='b c»'",
+    "run --auth «Bearer» «abc123def456» sk-Bearer «abc123def456»",
+    concat!("-----BEGIN PRIVATE", " KEY-----«\nrun »--api-key «abc»"),
     "max_tokens=5 token_type: bearer bypass=1 progressToken=7 PWD=/home/me exit code=3",
     "if token == x { Token::new() } auth: true, task-0123456789012345678901234",
     "sk-learn-compatible-estimators http://localhost:8080/a@b git@host:a/b Bearer tokens expire",
@@ -112,6 +115,11 @@ fn colours_hide_nothing_and_stay_where_there_is_no_secret() {
     let coloured = "\x1b[3mtoken\x1b[0m\x1b[2m=\x1b[0mcanary \x1b[32mdone\x1b[0m";
     assert_eq!(masker.text(coloured), "token=[masked] done");
     assert_eq!(masker.json(&json::encode(coloured)), r#""token=[masked] done""#);
+    let masker = Masker::for_launches([&launch(&[], &[("A_TOKEN", "can\x02ary")])]);
+    assert_eq!(
+        masker.text("\x1b[0mcan\x02ary pwd=a \x1b[ pwd=b"),
+        "[masked] pwd=[masked] \x1b[ pwd=[masked]"
+    );
     assert_eq!(masker.text("\x1b[32mdone"), "\x1b[32mdone");
 }
 

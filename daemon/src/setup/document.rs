@@ -140,7 +140,7 @@ type Change<'a> = (&'a Place, &'a Fields, &'a Fields);
 fn new_start<'a>(old: Option<&Value>, new: &'a Value) -> Option<(&'a [Value], usize)> {
     let (old, new) = (old?.as_array()?, new.as_array()?);
     let kept = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
-    Some((&new[..new.len() - kept], old.len() - kept)).filter(|_| kept > 0)
+    Some((&new[..new.len() - kept], old.len() - kept)).filter(|_| kept > 0 || old.is_empty())
 }
 
 fn edit_json(text: &str, changes: &[Change]) -> Option<String> {
@@ -220,6 +220,10 @@ fn edit_toml_table(table: &mut dyn TableLike, old: &Fields, new: &Fields) -> Opt
     for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
         match (table.get_mut(key), old.get(key), new_start(old.get(key), value)) {
             (None, ..) => drop(table.insert(key, Item::Value(convert(value)?))),
+            // An empty array may hold words that are commented out.
+            (Some(Item::Value(toml_edit::Value::Array(array))), _, Some((start, _))) if array.is_empty() => {
+                start.iter().try_for_each(|word| convert(word).map(|word| array.push(word)))?;
+            }
             (Some(item), _, Some((start, dropped))) => {
                 let array = item.as_array_mut()?;
                 let lead = array

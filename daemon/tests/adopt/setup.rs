@@ -378,3 +378,20 @@ fn what_the_client_writes_while_the_user_reads_the_diff_is_kept() {
     let after = parsed(&home, ".claude.json");
     assert_eq!((&after["numStartups"], &after["mcpServers"]["s"]["command"]), (&json!(2), &json!(SHIM)));
 }
+
+#[test]
+fn arguments_that_are_all_commented_out_stay() {
+    for (name, content) in [
+        (
+            ".cursor/mcp.json",
+            "{\"mcpServers\": {\"s\": {\"command\": \"srv\", \"args\": [\n  // \"--verbose\"\n]}}}",
+        ),
+        (".codex/config.toml", "[mcp_servers.s]\ncommand = \"srv\"\nargs = [\n  # \"--verbose\"\n]\n"),
+    ] {
+        let home = Home::new();
+        home.write(name, content);
+        setup(&home, &["--yes"]);
+        let now = home.read(name);
+        assert!(now.contains("weir-shim") && now.contains("\"--verbose\""), "{now}");
+    }
+}

@@ -117,8 +117,8 @@ impl Documents {
                 Some(chunk) => self.buffer.extend_from_slice(&chunk),
                 None => {
                     self.searched = None;
-                    let rest = Some(self.buffer.split()).filter(|rest| !rest.is_empty());
-                    return rest.map(|rest| parse(&rest)).transpose();
+                    let rest = parse(&self.buffer.split())?;
+                    return Ok(Some(rest).filter(|rest| !rest.text().is_empty()));
                 }
             }
         }
