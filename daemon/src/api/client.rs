@@ -25,6 +25,14 @@ impl Client {
     /// `None` where no daemon runs.
     pub async fn connect(home: &Home) -> Result<Option<Self>> {
         match weir_shim::os::connect(home) {
+            // A frozen daemon's pipe stays busy once one client has tried it.
+            Err(error)
+                if cfg!(windows)
+                    && error.kind() == ErrorKind::ConnectionRefused
+                    && Lock::holder(home).is_some() =>
+            {
+                Err(stuck(home))
+            }
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 Ok(None)
             }
@@ -43,8 +51,7 @@ impl Client {
         tokio::spawn(connection);
         let mut client = Self(sender);
         let probe = client.exchange(Method::HEAD, "/", "");
-        let stuck = || format!("the daemon does not answer. {}", Lock::how_to_break(home));
-        tokio::time::timeout(PATIENCE, probe).await.ok().with_context(stuck)??;
+        tokio::time::timeout(PATIENCE, probe).await.map_err(|_| stuck(home))??;
         Ok(client)
     }
 
@@ -78,6 +85,10 @@ impl Client {
         self.0.ready().await.context("the daemon has gone")?;
         self.0.send_request(request).await.context("the daemon has gone")
     }
+}
+
+fn stuck(home: &Home) -> anyhow::Error {
+    anyhow::anyhow!("the daemon does not answer. {}", Lock::how_to_break(home))
 }
 
 /// A name as one segment of a path, or as a value in a query.

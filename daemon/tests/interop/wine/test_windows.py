@@ -223,13 +223,15 @@ class Windows(unittest.TestCase):
         self.assertIn("result", slow.reply())
         self.assertEqual((restart.close(), slow.stderr(), other.stderr()), (0, "", ""))
 
-    def test_a_frozen_daemon_is_done_without(self):
+    def test_a_frozen_daemon_is_done_without_and_named(self):
         self.start(SERVER).greet()
+        advice = f"Kill the process {self.status()['pid']}."
         daemon = self.daemon()
         os.kill(daemon, signal.SIGSTOP)
         self.resources.callback(os.kill, daemon, signal.SIGCONT)
         client = self.start(SERVER).greet()
         self.assertIn("running standalone: the daemon does not answer", client.stderr())
+        self.assertIn(advice, self.weir("status")[1])
 
     def test_a_home_spelt_in_other_letters_has_the_same_daemon(self):
         self.start(SERVER).greet()
