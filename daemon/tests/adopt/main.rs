@@ -8,6 +8,7 @@ mod scripting;
 #[cfg(target_os = "linux")]
 mod service;
 mod setup;
+mod stored;
 
 use std::path::Path;
 use std::process::Output;
