@@ -28,18 +28,26 @@ pub fn with_room(command: &mut Command, bytes: u64) -> &mut Command {
     unsafe { command.pre_exec(move || limit(0, libc::RLIMIT_FSIZE, bytes)) }
 }
 
-/// A cap on the memory that a process may allocate, used or not. One that asks for more dies, which
-/// fails the test. Dropping it prints the most that the process had resident.
+/// A figure of a living process's memory, in MiB.
+fn memory(pid: u32, key: &str) -> Option<usize> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"))?;
+    Some(kib.trim().parse::<usize>().unwrap().div_ceil(1024))
+}
+
+/// A cap on how much more memory a process may allocate, used or not. One that asks for more dies, which
+/// fails the test. Dropping it prints by how much the process's peak of resident memory has grown.
 pub struct Cap {
     name: &'static str,
     pid: u32,
     mib: usize,
+    resident: usize,
 }
 
 impl Cap {
     pub fn on(name: &'static str, pid: u32, mib: usize) -> Self {
-        limit(pid, libc::RLIMIT_DATA, (mib << 20) as u64).unwrap();
-        Self { name, pid, mib }
+        limit(pid, libc::RLIMIT_DATA, ((memory(pid, "VmData:").unwrap() + mib) << 20) as u64).unwrap();
+        Self { name, pid, mib, resident: memory(pid, "VmHWM:").unwrap() }
     }
 
     /// Starts the home's daemon if need be. Each process that it starts from now on has the same cap.
@@ -55,13 +63,10 @@ impl Cap {
 
 impl Drop for Cap {
     fn drop(&mut self) {
-        let Self { name, pid, mib } = *self;
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        let peak = peak.map(|kib| kib.trim().parse::<usize>().unwrap().div_ceil(1024));
+        let Self { name, pid, mib, resident } = *self;
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        match peak {
-            Some(peak) => eprintln!("{test}: the {name} had {peak} of {mib} MiB"),
+        match memory(pid, "VmHWM:").map(|peak| peak.saturating_sub(resident)) {
+            Some(growth) => eprintln!("{test}: the {name} grew by {growth} MiB, under a cap of {mib}"),
             None if std::thread::panicking() => eprintln!("the {name} has died, perhaps at its cap"),
             None => panic!("the {name} has died under its cap of {mib} MiB"),
         }

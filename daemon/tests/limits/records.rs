@@ -99,3 +99,25 @@ fn the_cache_does_not_grow_with_use_and_clearing_it_gives_the_room_back() {
     home.weir_text(&["cache", "clear"]);
     assert!(size() < 100_000, "{}", size());
 }
+
+#[test]
+fn the_record_of_changes_and_the_daemons_own_log_are_cut_back_past_their_sizes() {
+    for excess in [0, 1] {
+        let home = Home::new();
+        let lines = |bytes: usize| "\n".repeat(bytes + excess);
+        home.write(".weir/changes.ndjson", lines(16 << 20));
+        home.write(".weir/daemon.log", lines(1 << 20));
+        let _daemon = Cap::on_daemon(&home, 64);
+        for name in ["old", "new"] {
+            home.write("tools", json!([{"name": name}]).to_string());
+            home.session(&["sh", "-c", r#"exec "$0" --tools tools"#, server()]).tools();
+            home.weir_text(&["cache"]);
+        }
+        let changes = home.read(".weir/changes.ndjson");
+        assert!(changes.contains(r#""added":["new"]"#));
+        assert_eq!(
+            [changes.len() >> 20, home.read(".weir/daemon.log").len() >> 20],
+            [[16, 1], [8, 0]][excess]
+        );
+    }
+}
