@@ -27,7 +27,7 @@ pub async fn attach(
     }
     let upgrade = hyper::upgrade::on(request);
     services.clone().connections.spawn(async move {
-        let host = Host::Daemon { objection: confinement::objection(peer.pid) };
+        let host = Host::Daemon { objection: lack_of_files().or_else(|| confinement::objection(peer.pid)) };
         // Boxed, so that what the opening needs is not kept for the life of the connection.
         let Some((connection, (source, sink))) = Box::pin(open(&services, upgrade, host)).await else {
             return;
@@ -36,6 +36,20 @@ pub async fn attach(
         drop(peer);
     });
     (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
+}
+
+/// A shim that is turned away still gets its server, which one that is let in without descriptors does not.
+fn lack_of_files() -> Option<String> {
+    #[cfg(unix)]
+    {
+        /// What a server's start takes, and some for the log and the API.
+        const SPARE: usize = 24;
+        let spare = (0..SPARE).map(|_| std::os::fd::AsFd::as_fd(&std::io::stderr()).try_clone_to_owned());
+        if spare.collect::<Result<Vec<_>, _>>().is_err() {
+            return Some("the daemon has too many open files for another client".to_owned());
+        }
+    }
+    None
 }
 
 async fn open(

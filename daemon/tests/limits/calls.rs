@@ -192,3 +192,23 @@ fn a_stateless_client_may_leave_256_calls_waiting_for_its_retry() {
     wait_until("the oldest is cancelled", || !cancelled().is_empty());
     assert_eq!(cancelled()[0]["params"]["requestId"], home.received("seen", "tools/call")[0]["id"]);
 }
+
+#[test]
+fn a_daemon_that_is_out_of_descriptors_costs_no_client_its_server() {
+    let home = Home::new();
+    let mut first = home.session(&[server()]);
+    let daemon = home.daemon_pid().unwrap();
+    let mut clients = Vec::new();
+    for spare in [3, 5, 7, 9, 11, 15, 50] {
+        crate::caps::leave_descriptors(daemon, spare);
+        let client = clients.push_mut(home.session(&[server()]));
+        client.call("echo", json!({}));
+        if spare < 50 {
+            wait_until("it says why", || {
+                client.stderr().contains("standalone: the daemon has too many open files")
+            });
+        }
+        first.call("echo", json!({}));
+    }
+    assert_eq!(home.weir_json(&["status"])["connections"].as_array().unwrap().len(), 2);
+}

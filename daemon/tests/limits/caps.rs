@@ -22,6 +22,12 @@ pub fn leave_room(pid: u32, bytes: u64) {
     limit(pid, libc::RLIMIT_FSIZE, bytes).unwrap();
 }
 
+/// Lets a process open so many more files.
+pub fn leave_descriptors(pid: u32, count: usize) {
+    let open = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+    limit(pid, libc::RLIMIT_NOFILE, (open + count) as u64).unwrap();
+}
+
 /// As [`leave_room`], from a process's start and for all that it starts.
 pub fn with_room(command: &mut Command, bytes: u64) -> &mut Command {
     // SAFETY: the closure only makes system calls.
