@@ -71,3 +71,22 @@ impl Events {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::StreamExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_listener_misses_the_oldest_events_only_past_the_backlog() {
+        for (count, first) in [(BACKLOG as u32, 0), (BACKLOG as u32 + 1, 1)] {
+            let events = Events::default();
+            let mut listener = std::pin::pin!(events.subscribe());
+            (0..count).for_each(|pid| events.started("a", pid));
+            assert!(
+                matches!(listener.next().await, Some(Happening::ServerStarted { pid, .. }) if pid == first)
+            );
+        }
+    }
+}

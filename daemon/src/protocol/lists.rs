@@ -233,6 +233,6 @@ mod tests {
     fn a_server_that_ignores_its_cursors_is_not_followed_for_long() {
         let mut pages = Pages::new(ListKind::Tools);
         let mut paging = (0..20).map(|n| pages.add(&format!(r#"{{"tools":[1],"nextCursor":"{n}"}}"#)));
-        assert!(paging.any(|paging| matches!(paging, Paging::Done(_))));
+        assert_eq!(paging.position(|paging| matches!(paging, Paging::Done(_))), Some(MAX_REPEATED_PAGES));
     }
 }

@@ -1,9 +1,10 @@
 //! Weir with too little disk, and each limit in docs/limits.md from both sides under a cap on memory.
-//! The ignored tests move hundreds of megabytes, and `interop/limits/run` runs them.
+//! The ignored tests move hundreds of megabytes or wait for minutes, and `interop/limits/run` runs them.
 #![cfg(target_os = "linux")]
 
 mod calls;
 mod caps;
+mod clock;
 mod config;
 mod disk;
 #[allow(dead_code, reason = "it is shared with the tests of `weir serve`")]

@@ -212,10 +212,24 @@ impl Home {
     pub fn starts(&self, name: &str) -> Vec<u32> {
         self.recorded(name).into_iter().filter(|(_, line)| line == "started").map(|(pid, _)| pid).collect()
     }
+
+    /// Whether a daemon of this home runs, be it one that does not listen yet. Only Linux can tell.
+    fn has_daemon(&self) -> bool {
+        let ours = format!("WEIR_HOME={}\0", self.path(".weir").display());
+        std::fs::read_dir("/proc").into_iter().flatten().flatten().any(|process| {
+            let read = |name| std::fs::read_to_string(process.path().join(name)).unwrap_or_default();
+            read("cmdline").ends_with("daemon\0--detached\0") && read("environ").contains(&ours)
+        })
+    }
 }
 
 impl Drop for Home {
+    /// A shim that was killed may have just begun to start another daemon.
     fn drop(&mut self) {
-        let _ = self.command(WEIR).arg("stop").output();
+        let deadline = Instant::now() + PATIENCE;
+        while self.command(WEIR).arg("stop").output().is_ok()
+            && self.has_daemon()
+            && Instant::now() < deadline
+        {}
     }
 }

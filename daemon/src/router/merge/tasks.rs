@@ -55,3 +55,23 @@ impl Tasks {
 fn prefix(member: usize) -> String {
     format!("weir-task-{member}:")
 }
+
+#[cfg(test)]
+mod tests {
+    use weir_proto::Id;
+
+    use super::*;
+
+    #[test]
+    fn tasks_past_the_limit_cost_no_earlier_one_its_server() {
+        let mut tasks = Tasks::default();
+        for number in 0..=MAX_REMEMBERED {
+            tasks.note(
+                number % 2,
+                &Message::result(&Id::Number(1), &format!(r#"{{"task":{{"taskId":"{number}"}}}}"#)),
+            );
+        }
+        let member = |number: usize| tasks.find(&number.to_string()).map(|origin| origin.member);
+        assert_eq!([0, MAX_REMEMBERED - 1, MAX_REMEMBERED].map(member), [Some(0), Some(1), None]);
+    }
+}

@@ -168,3 +168,15 @@ pub fn event_message(event: Sse) -> Option<Message> {
 pub fn event_endpoint(event: &Sse) -> Option<&str> {
     event.data.as_deref().filter(|_| event.event.as_deref() == Some("endpoint")).map(str::trim)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn white_space_after_a_body_is_no_message() {
+        let mut documents = Documents::new(hyper::Response::new("{\"id\":1,\"result\":{}}\n \t").into());
+        assert!(matches!(documents.next().await, Ok(Some(reply)) if reply.is_reply()));
+        assert!(matches!(documents.next().await, Ok(None)));
+    }
+}
