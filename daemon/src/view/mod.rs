@@ -90,6 +90,7 @@ impl View {
                 .unwrap_or(server.offer.mode != Mode::Eager && !reads_whole_results),
             offer: server.offer.clone(),
             shows_interfaces,
+            knows_tasks: json::get(&client.capabilities, &["tasks"]).is_some(),
         };
         self.servers = Some(self.plan.servers.iter().map(view).collect());
     }

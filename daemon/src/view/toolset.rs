@@ -22,6 +22,8 @@ pub struct ServerView {
     pub shortens: bool,
     /// Whether the client can show a tool's user interface.
     pub shows_interfaces: bool,
+    /// Whether the client can call a tool as a task.
+    pub knows_tasks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +117,7 @@ impl Toolset {
             let origin = origins.next().filter(|(server, _)| *server < servers.len() && servers.len() > 1);
             let (server, real) =
                 origin.map_or_else(|| (0, name.clone()), |(server, real)| (server, real.into()));
-            let ServerView { offer, shortens, shows_interfaces, .. } = &servers[server];
+            let ServerView { offer, shortens, shows_interfaces, knows_tasks, .. } = &servers[server];
             if offer.hides(&real) {
                 hidden.push((server, name, definition.into()));
                 continue;
@@ -131,7 +133,8 @@ impl Toolset {
                 Form::Stub if !stub::is_worthwhile(definition, offer.mode) => Form::Whole,
                 // A helper cannot be called as a task.
                 Form::Unlisted
-                    if json::get(definition, &["execution", "taskSupport"]) == Some("\"required\"") =>
+                    if *knows_tasks
+                        && json::get(definition, &["execution", "taskSupport"]) == Some("\"required\"") =>
                 {
                     Form::Whole
                 }

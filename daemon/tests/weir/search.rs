@@ -137,11 +137,13 @@ fn a_search_by_need_gives_five_lines_and_no_schema() {
 }
 
 #[test]
-fn a_tool_that_runs_only_as_a_task_is_listed_and_a_misfit_task_is_an_error() {
+fn a_tool_that_runs_only_as_a_task_is_listed_for_a_client_with_tasks_and_a_misfit_task_is_an_error() {
     let (home, mut order) = (Home::new(), order_tool());
     order["execution"] = json!({"taskSupport": "required"});
     let file = home.write("tools.json", json!([order]).to_string());
-    let mut client = home.session(&["--mode", "search", server(), "--tools", &file]);
+    let args = ["--mode", "search", server(), "--tools", &file];
+    assert!(!home.session(&args).tools().contains(&order));
+    let mut client = home.client(&args).able_to(json!({"tasks": {}})).opened();
     assert_eq!(client.tools()[0], order);
     assert_eq!(client.request("tools/call", json!({"name": "order", "task": {}}))["error"]["code"], -32602);
 }
