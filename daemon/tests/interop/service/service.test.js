@@ -88,7 +88,8 @@ test("`weir service install` writes units that verify, for paths with a space an
   fs.mkdirSync(sandbox.binDir);
   fs.copyFileSync(path.join(BIN_DIR, "weir"), path.join(sandbox.binDir, "weir"));
   // The real systemctl would act on the session of whoever runs the tests.
-  fs.writeFileSync(path.join(sandbox.binDir, "systemctl"), '#!/bin/sh\necho "$*" >> "$HOME/commands"\n', { mode: 0o755 });
+  const standIn = '#!/bin/sh\necho "$*" >> "$HOME/commands"\n[ "$2" != is-active ]\n';
+  fs.writeFileSync(path.join(sandbox.binDir, "systemctl"), standIn, { mode: 0o755 });
   Object.assign(sandbox.env, { PATH: `${sandbox.binDir}:${sandbox.env.PATH}`, WEIR_HOME: path.join(sandbox.home, "my 5%h") });
 
   await sandbox.weir("service", "install");
