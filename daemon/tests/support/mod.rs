@@ -122,6 +122,12 @@ impl Home {
     }
 
     pub fn shim(&self, args: &[&str]) -> Command {
+        // A background job starts with this signal ignored, and the shim would keep it so.
+        // SAFETY: no handler is installed.
+        #[cfg(unix)]
+        unsafe {
+            libc::signal(libc::SIGINT, libc::SIG_DFL)
+        };
         let mut command = self.command(SHIM);
         command.args(args);
         command
