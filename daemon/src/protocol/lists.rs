@@ -16,7 +16,9 @@ const MAX_REPEATED_PAGES: usize = 8;
 
 /// Starts the URI of a resource that two servers both have. The server's name and the real URI follow.
 const QUALIFIED_URI: &str = "weir://";
-/// Clients add their own prefix to a name, and providers reject one above 64 characters.
+/// Providers reject a longer name.
+const MAX_NAME_CHARS: usize = 64;
+/// Clients add a prefix of their own too.
 const MAX_PREFIX_CHARS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,15 +100,10 @@ impl ListKind {
         let safe = |character: char| {
             if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' }
         };
-        let server = server.chars().map(safe);
+        let server: String = server.chars().map(safe).collect();
         match self {
-            Self::Tools | Self::Prompts => {
-                let room = MAX_PREFIX_CHARS.min(63usize.saturating_sub(real.len())).max(1);
-                format!("{}_{real}", server.take(room).collect::<String>())
-            }
-            Self::Resources | Self::Templates => {
-                format!("{QUALIFIED_URI}{}/{real}", server.collect::<String>())
-            }
+            Self::Tools | Self::Prompts => prefixed(&server, real),
+            Self::Resources | Self::Templates => format!("{QUALIFIED_URI}{server}/{real}"),
         }
     }
 
@@ -114,6 +111,18 @@ impl ListKind {
     pub fn is_wanted_by(self, listen: &Message) -> bool {
         listen.get(&["notifications", self.names().filter]) == Some("true")
     }
+}
+
+/// `server_real`, no longer than providers take unless `real` already is.
+fn prefixed(server: &str, real: &str) -> String {
+    let room = (MAX_NAME_CHARS - 1).saturating_sub(real.len()).clamp(1, MAX_PREFIX_CHARS);
+    let name = format!("{server:.room$}_{real}");
+    if name.len() <= MAX_NAME_CHARS || real.len() > MAX_NAME_CHARS {
+        return name;
+    }
+    // The digest stands for what is cut, so that names which differ only there stay apart.
+    let end = format!("_{:08x}", u128::from_be_bytes(digest([server, real])) as u32);
+    format!("{}{end}", &name[..name.floor_char_boundary(MAX_NAME_CHARS - end.len())])
 }
 
 /// `capabilities`, promising word of every change to a list, which Weir can give even if the server cannot.

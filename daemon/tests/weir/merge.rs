@@ -214,6 +214,26 @@ fn added_names_are_short_plain_and_clash_with_nothing() {
 }
 
 #[test]
+fn names_with_no_room_for_a_prefix_stay_within_64_characters_and_reach_their_tools() {
+    let home = Home::new();
+    let reals = ["t".repeat(62), "t".repeat(63), "t".repeat(63) + "a", "t".repeat(63) + "b"];
+    home.write("long.json", plain_tools(&reals.each_ref().map(String::as_str)));
+    let ids = ["same-one", "same-two"];
+    let servers = ids.map(|id| member(id, &["--tools", "long.json"]));
+    let mut client = home.session(&["--config", &config(&home, &servers, json!({}))]);
+    let names = client.tool_names();
+    for (index, name) in names[..8].iter().enumerate() {
+        assert!(name.len() <= 64, "{name}");
+        client.call(name, json!({"index": index}));
+        let calls = home.received(&format!("{}.log", ids[index / 4]), "tools/call");
+        assert_eq!(
+            calls[index % 4]["params"],
+            json!({"name": reals[index % 4], "arguments": {"index": index}})
+        );
+    }
+}
+
+#[test]
 fn names_do_not_depend_on_which_server_is_ready_first() {
     let names = ["a", "b"].map(|late| {
         let home = Home::new();
