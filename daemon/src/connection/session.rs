@@ -217,7 +217,6 @@ impl Session {
     }
 
     fn on_event(&mut self, server: usize, event: Option<Event>, now: Now) {
-        let launch = &self.plan.servers[server].launch;
         match event.unwrap_or(Event::Closed(Exit::Code(1))) {
             Event::Message(message) => self.on_server_message(server, &message, now),
             Event::Oversize(skeleton) => {
@@ -234,18 +233,13 @@ impl Session {
                 self.to_client.send(Event::Stderr(bytes));
             }
             Event::Started { pid } => {
-                self.services.events.started(&launch.name, pid);
-                self.registration.update(|entry| entry.upstreams[server].pid = Some(pid));
-                self.recorder
-                    .log_of(Some(server))
-                    .info(&format!("Started {} (pid {pid})", launch.words().join(" ")));
+                self.registration.update(|entry| entry.upstreams[server].pid = Some(pid))
             }
             Event::Aside(direction, message) => self.recorder.aside(server, direction, message, now),
             Event::Info(text) => self.recorder.log_of(Some(server)).info(&text),
             Event::Error(text) => self.report(Some(server), &text),
             Event::Closed(exit) => {
                 if !self.plan.is_managed(&self.plan.servers[server]) {
-                    self.services.events.exited(&launch.name, exit);
                     self.recorder.log_of(Some(server)).info(&format!("The server ended with {exit}"));
                 }
                 self.links[server] = None;

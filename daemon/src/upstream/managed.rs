@@ -233,14 +233,13 @@ impl Managed {
         let launch = &self.plan.launch;
         // The last process may hold a port or a lock that this one needs.
         tokio::select! {
-            () = self.all_stopped() => super::start(launch, &self.services.remotes, port),
+            () = self.all_stopped() => drop(tokio::spawn(super::run(self.services.clone(), launch.clone(), port))),
             () = port.commands.abandoned() => drop(port),
         }
         let (mut last_words, mut exit) = (LastWords::default(), None);
         while let Some(event) = events.recv().await {
             match event {
                 Event::Closed(status) => {
-                    self.services.events.exited(&launch.name, status);
                     exit = Some(status);
                     break;
                 }
@@ -277,13 +276,7 @@ impl Managed {
                 Self::refuse(state, id, Refusal::oversize(&skeleton));
             }
             Event::Started { pid } => {
-                state.instances.entry(id).and_modify(|running| running.pid = Some(pid));
-                self.services.events.started(&self.plan.launch.name, pid);
-                self.witness(
-                    state,
-                    id,
-                    Event::Info(format!("Started {} (pid {pid})", self.plan.launch.display())),
-                );
+                _ = state.instances.entry(id).and_modify(|running| running.pid = Some(pid))
             }
             event => self.witness(state, id, event),
         }

@@ -13,7 +13,6 @@ use bytes::Bytes;
 use weir_proto::Message;
 use weir_proto::frame::Exit;
 
-use self::http::Remotes;
 use self::managed::Membership;
 use crate::config::{Plan, ServerPlan};
 use crate::identity::Identity;
@@ -79,19 +78,27 @@ pub fn open(
         return (link, Some(membership));
     }
     let (link, port) = Link::pair();
-    start(&server.launch, &services.remotes, port);
+    tokio::spawn(run(services.clone(), server.launch.clone(), port));
     (if is_replayed { warm_up::guard(link) } else { link }, None)
 }
 
-/// Starts or contacts the server of `launch`, and serves `port` from it.
-pub fn start(launch: &Arc<Launch>, remotes: &Remotes, port: Port) {
-    match launch.target.clone() {
-        Target::Remote(remote) => remotes.connect(launch.clone(), &remote, port),
+/// Starts or contacts the server of `launch`, serves `port` from it, and tells of its start and its end.
+async fn run(services: Arc<Services>, launch: Arc<Launch>, port: Port) {
+    let events = port.events.clone();
+    let on_start = |pid| {
+        services.events.started(&launch.name, pid);
+        events.send(Event::Started { pid });
+        events.send(Event::Info(format!("Started {} (pid {pid})", launch.display())));
+    };
+    // Boxed, so that a task has the size of its own transport.
+    let exit = match &launch.target {
+        Target::Remote(remote) => Box::pin(services.remotes.serve(&launch, remote, port)).await,
         Target::Command { program, args } => {
-            let launch = launch.clone();
-            tokio::spawn(async move { stdio::serve(&program, &args, &launch.context, port).await });
+            Box::pin(stdio::serve(program, args, &launch.context, port, on_start)).await
         }
-    }
+    };
+    services.events.exited(&launch.name, exit);
+    events.send(Event::Closed(exit));
 }
 
 impl Link {

@@ -47,11 +47,11 @@ pub struct Conversation {
     closed: CancellationToken,
 }
 
-pub async fn serve(endpoint: Endpoint, sse: bool, port: Port) {
+pub async fn serve(endpoint: Endpoint, sse: bool, port: Port) -> Exit {
     let Port { mut commands, events } = port;
     let conversation = Arc::new(Conversation {
         endpoint,
-        pending: Pending::new(events.clone()),
+        pending: Pending::new(events),
         uses_sse: sse.into(),
         session: Mutex::default(),
         handshake: Mutex::default(),
@@ -83,7 +83,7 @@ pub async fn serve(endpoint: Endpoint, sse: bool, port: Port) {
     conversation.closed.cancel();
     dispatcher.tasks.shutdown().await;
     let _ = timeout(DELETE_TIMEOUT, conversation.delete(&conversation.current())).await;
-    events.send(Event::Closed(exit));
+    exit
 }
 
 struct Dispatcher {

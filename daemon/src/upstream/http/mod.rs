@@ -42,13 +42,13 @@ impl Remotes {
         Self { sign_ins: SignIns::new(home, pools.clone()), pools }
     }
 
-    /// Serves `port` from the remote server of `launch`, in a task of its own.
-    pub fn connect(&self, launch: Arc<Launch>, remote: &Remote, port: Port) {
-        match Endpoint::new(launch, remote, self.pools.clone(), &self.sign_ins) {
-            Ok(endpoint) => drop(tokio::spawn(conversation::serve(endpoint, remote.options.sse, port))),
+    /// Serves `port` from the remote server of `launch`, until the link ends.
+    pub async fn serve(&self, launch: &Arc<Launch>, remote: &Remote, port: Port) -> Exit {
+        match Endpoint::new(launch.clone(), remote, self.pools.clone(), &self.sign_ins) {
+            Ok(endpoint) => conversation::serve(endpoint, remote.options.sse, port).await,
             Err(error) => {
                 port.events.send(Event::Error(format!("{error:#}")));
-                port.events.send(Event::Closed(Exit::Code(1)));
+                Exit::Code(1)
             }
         }
     }

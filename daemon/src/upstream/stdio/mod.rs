@@ -61,11 +61,18 @@ pub fn resolve(program: &OsStr, context: &Context) -> io::Result<PathBuf> {
     })
 }
 
-/// Runs the server until it or the link ends.
-pub async fn serve(program: &OsStr, args: &[OsString], context: &Context, port: Port) {
+/// Runs the server until it or the link ends. `on_start` is given its process id.
+pub async fn serve(
+    program: &OsStr,
+    args: &[OsString],
+    context: &Context,
+    port: Port,
+    on_start: impl FnOnce(u32),
+) -> Exit {
     let Port { commands, events } = port;
-    let exit = match spawn(program, args, context) {
+    match spawn(program, args, context) {
         Ok(tree) => {
+            on_start(tree.pid());
             let exit = supervise(tree, commands, &events).await;
             let engine = Path::new(program).file_stem().filter(|name| *name == "docker" || *name == "podman");
             if let Some(engine) = engine.filter(|_| exit == os::KILLED) {
@@ -82,8 +89,7 @@ pub async fn serve(program: &OsStr, args: &[OsString], context: &Context, port: 
             // As a shell would report it.
             Exit::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
         }
-    };
-    events.send(Event::Closed(exit));
+    }
 }
 
 fn spawn(program: &OsStr, args: &[OsString], context: &Context) -> io::Result<Tree> {
@@ -97,7 +103,6 @@ fn spawn(program: &OsStr, args: &[OsString], context: &Context) -> io::Result<Tr
 }
 
 async fn supervise(mut tree: Tree, mut commands: Receiver<Command>, events: &Sender<Event>) -> Exit {
-    events.send(Event::Started { pid: tree.pid() });
     let (stdin, stdout, stderr) = tree.take_pipes();
     let dead = CancellationToken::new();
     let relays = [
