@@ -47,10 +47,11 @@ pub async fn write(home: &Path, calls: &[Call], count: usize) -> Duration {
     let settings = LogSettings { max_mb: 2048.try_into().unwrap(), ..LogSettings::default() };
     let home = Home::at(home);
     let masker = Arc::new(Masker::for_launches([&launch]));
-    let log = TrafficLog::open(&home, &settings).connection("5f2c91ab", &launch.context, masker).unwrap();
+    let log =
+        TrafficLog::open(&home, &settings).connection("5f2c91ab", &launch.context, masker.clone()).unwrap();
     let servers: Vec<_> = calls.iter().map(|call| log.server(&call.server, "npx")).collect();
     let ledger = Ledger::open(&home);
-    let session = ledger.session("5f2c91ab");
+    let session = ledger.session("5f2c91ab", masker);
     let method: Arc<str> = "tools/call".into();
 
     let started = Instant::now();

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use super::LargeResult;
 use crate::ledger::Report;
 use crate::ledger::report::{ServerRow, ToolRow};
+use crate::mask::MASK;
 
 /// Less than this is not worth a change of configuration.
 const WORTHWHILE_TOKENS: u64 = 500;
@@ -77,7 +78,9 @@ pub fn on_lists(report: &Report, unused: &[UnusedTools]) -> Vec<Advice> {
             advise(&["--mode", "lazy"], reason);
         } else if wasted >= WORTHWHILE_TOKENS && totals.calls >= TELLING_CALLS {
             let used = own_tools(server).filter(|tool| tool.totals.calls > 0);
-            advise(&used.flat_map(|tool| ["--include", &tool.tool]).collect::<Vec<_>>(), reason);
+            // A name that has a masked part must still be matched.
+            let globs: Vec<String> = used.map(|tool| tool.tool.replace(MASK, "*")).collect();
+            advise(&globs.iter().flat_map(|glob| ["--include", glob]).collect::<Vec<_>>(), reason);
         }
         let lost = (totals.results_sent + totals.reread_tokens).saturating_sub(totals.results_offered);
         if lost >= WORTHWHILE_TOKENS {

@@ -12,6 +12,7 @@ use crate::clock::Now;
 use crate::config::{Mode, Plan};
 use crate::identity::{Digest, Identity, digest};
 use crate::ledger::{Fact, SchemaSource, Session};
+use crate::mask::Masker;
 use crate::protocol::ListKind;
 use crate::services::Services;
 
@@ -39,6 +40,7 @@ impl Accounts {
         id: &str,
         plan: &Arc<Plan>,
         identities: &[Identity],
+        masker: Arc<Masker>,
         is_script: bool,
     ) -> Self {
         let servers = plan.servers.iter().zip(identities).map(|(server, identity)| Server {
@@ -48,7 +50,7 @@ impl Accounts {
             last_list: None,
             shelf: (!plan.is_managed(server)).then(|| services.catalog.shelf(&server.launch, identity)),
         });
-        let (ledger, servers) = (services.ledger.session(id), servers.collect());
+        let (ledger, servers) = (services.ledger.session(id, masker), servers.collect());
         Self { services: services.clone(), plan: plan.clone(), ledger, servers, is_script }
     }
 

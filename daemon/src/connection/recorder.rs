@@ -13,6 +13,7 @@ use super::exchanges::{Exchange, Exchanges};
 use super::pipeline::Outcome;
 use crate::clock::Now;
 use crate::config::Plan;
+use crate::identity::Identity;
 use crate::log::{ConnectionLog, Direction, Handling, ServerLog, Traffic};
 use crate::mask::Masker;
 use crate::protocol::Introduction;
@@ -43,10 +44,11 @@ struct Server {
 
 impl Recorder {
     pub fn new(
-        services: &Services,
+        services: &Arc<Services>,
         id: &str,
-        plan: &Plan,
-        accounts: Accounts,
+        plan: &Arc<Plan>,
+        identities: &[Identity],
+        is_script: bool,
         is_straight: bool,
     ) -> Result<Self> {
         let masker = Arc::new(Masker::for_launches(plan.servers.iter().map(|server| &*server.launch)));
@@ -60,11 +62,11 @@ impl Recorder {
         Ok(Self {
             servers: servers.collect(),
             endpoint: (plan.servers.len() > 1).then(|| log.server(&plan.name, "--config")),
+            accounts: Accounts::new(services, id, plan, identities, masker.clone(), is_script),
             log,
             masker,
             exchanges: Exchanges::default(),
             client: None,
-            accounts,
             is_straight,
         })
     }
@@ -199,7 +201,7 @@ impl Recorder {
     /// Takes the client's name from a request that gives it.
     pub fn introduce(&mut self, request: &Message) {
         if let Some(client) = Introduction::of(request) {
-            self.accounts.client(self.client.insert(client.name()));
+            self.accounts.client(self.client.insert(self.masker.text(&client.name()).into_owned()));
         }
     }
 }

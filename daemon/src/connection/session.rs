@@ -10,7 +10,6 @@ use anyhow::Result;
 use weir_proto::frame::Exit;
 use weir_proto::{Message, Origin};
 
-use super::accounts::Accounts;
 use super::pipeline::{Outcome, Pipeline};
 use super::recorder::Recorder;
 use super::{Client, Input};
@@ -86,8 +85,8 @@ impl Session {
         let replayed: Vec<Message> = replayed.collect();
         let results = Results::new(services.results.clone(), client.results_scope);
         let pipeline = Pipeline::new(&plan, client.resume, results, Instant::now());
-        let accounts = Accounts::new(services, &id, &plan, &identities, client.is_script);
-        let mut recorder = Recorder::new(services, &id, &plan, accounts, pipeline.is_empty())?;
+        let mut recorder =
+            Recorder::new(services, &id, &plan, &identities, client.is_script, pipeline.is_empty())?;
         replayed.iter().for_each(|request| recorder.introduce(request));
         let (mut commands, mut links, mut upstreams) = (Vec::new(), Vec::new(), Vec::new());
         for (server, identity) in plan.servers.iter().zip(identities) {

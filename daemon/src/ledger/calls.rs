@@ -27,7 +27,9 @@ impl Weighed for Call {
 impl Call {
     /// All of the line that a repeat of the call has in common with it.
     fn shared_fields(&self) -> String {
-        let [session, server, tool] = [&self.stamp.session, &self.stamp.server, &self.tool].map(json::encode);
+        let Stamp { session, server, .. } = &self.stamp;
+        let [session, server, tool] =
+            [&*session.id, server, &session.masker.text(&self.tool)].map(json::encode);
         let source = match self.source {
             SchemaSource::Eager => "eager",
             SchemaSource::Cache => "cache",

@@ -92,7 +92,8 @@ impl Counter {
     fn write_line(&mut self, recorded: &Recorded, out: &mut Vec<u8>, watch: &Watch) {
         let Recorded { stamp, client, fact } = recorded;
         let client = client.as_deref().unwrap_or_default();
-        let (session, server) = (stamp.session.as_ref().into(), stamp.server.as_ref().into());
+        let (session, server) = (stamp.session.id.as_str().into(), stamp.server.as_ref().into());
+        let masker = &stamp.session.masker;
         let line = Line { ts: unix_ms(stamp.at), session, server, ..Line::default() };
         let mut count = |text: &str| self.tokeniser.count(text, watch);
         match fact {
@@ -100,9 +101,9 @@ impl Counter {
                 let mut tools: IndexMap<String, [u32; 2]> = IndexMap::new();
                 for (column, definitions) in [offered, sent].into_iter().enumerate() {
                     for definition in definitions {
-                        let name = json::get_str(definition, &["name"]).unwrap_or_default().into_owned();
+                        let name = json::get_str(definition, &["name"]).unwrap_or_default();
                         let tokens = self.tokeniser.count_known(definition, counted_part, watch);
-                        tools.entry(name).or_default()[column] += tokens;
+                        tools.entry(masker.text(&name).into_owned()).or_default()[column] += tokens;
                     }
                 }
                 let [offered, sent] = [0, 1].map(|column| tools.values().map(|costs| costs[column]).sum());
@@ -115,14 +116,14 @@ impl Counter {
             }
             Fact::LookedUp { tool, asked, answer } | Fact::Reread { tool, asked, answer } => {
                 let kind = if matches!(fact, Fact::Reread { .. }) { Kind::Reread } else { Kind::Lookup };
-                Line { kind, tool: tool.as_ref().into(), sent: count(asked) + count(answer), ..line }
+                Line { kind, tool: masker.text(tool), sent: count(asked) + count(answer), ..line }
                     .write_to(out);
             }
             Fact::Shortened { tool, original, sent } => {
                 let shown = first_characters(&original.start, result_limit(client));
                 let (offered, sent) = (count(shown), count(sent));
                 let beyond_limit_bytes = (original.bytes - shown.len()) as u64;
-                let tool = tool.as_ref().into();
+                let tool = masker.text(tool);
                 Line { kind: Kind::Shortened, tool, offered, sent, beyond_limit_bytes, ..line }.write_to(out);
             }
             Fact::Called { .. } => {}

@@ -21,6 +21,7 @@ pub use self::report::Report;
 pub use self::tokeniser::serve_counts;
 pub use self::tokens::{count_tokens, counted_part};
 use crate::log::spool::{Pace, Spool};
+use crate::mask::Masker;
 
 /// Nothing waits for the ledger, so its batches are large. Counting starts once a connection has settled.
 const PACE: Pace = Pace { capacity: 1 << 20, batch: 2000, delay: Duration::from_millis(250) };
@@ -80,8 +81,8 @@ impl Ledger {
     }
 
     /// The part of the ledger for one connection.
-    pub fn session(&self, id: &str) -> Session {
-        Session { ledger: self.clone(), id: id.into(), client: None }
+    pub fn session(&self, id: &str, masker: Arc<Masker>) -> Session {
+        Session { ledger: self.clone(), author: Arc::new(Author { id: id.into(), masker }), client: None }
     }
 
     /// The o200k tokens of each text. For a tool, pass its [`counted_part`].
@@ -99,7 +100,7 @@ impl Ledger {
 
 pub struct Session {
     ledger: Ledger,
-    id: Arc<str>,
+    author: Arc<Author>,
     client: Option<Arc<str>>,
 }
 
@@ -112,7 +113,7 @@ impl Session {
 
     /// Never waits or does I/O.
     pub fn record(&self, server: &Arc<str>, fact: Fact, at: SystemTime) {
-        let stamp = Stamp { at, session: self.id.clone(), server: server.clone() };
+        let stamp = Stamp { at, session: self.author.clone(), server: server.clone() };
         match fact {
             Fact::Called { tool, source, latency } => {
                 self.ledger.calls.push(Call { stamp, tool, source, latency }, &PACE);
@@ -125,8 +126,15 @@ impl Session {
 /// When and where a fact arose.
 struct Stamp {
     at: SystemTime,
-    session: Arc<str>,
+    session: Arc<Author>,
     server: Arc<str>,
+}
+
+/// The connection that a fact comes from.
+struct Author {
+    id: String,
+    /// A model can put anything where a tool's name belongs.
+    masker: Arc<Masker>,
 }
 
 /// A ledger line's `ts`.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Home, server};
+use crate::support::{Client, Home, server};
 
 #[test]
 fn percentiles_are_exact_and_the_servers_side_is_not_counted_twice() {
@@ -57,6 +57,27 @@ fn hanging_calls_and_unused_tools_are_found_with_the_flag_that_helps() {
     assert_eq!((&unused["tools"], &unused["of"]), (&json!(["dear", "cheap"]), &json!(3)));
     assert!((900..1000).contains(&unused["tokensPerRequest"].as_u64().unwrap()));
     assert_eq!(analysis["advice"][0]["flags"], json!(["--mode", "lazy"]));
+}
+
+#[test]
+fn the_advised_filter_keeps_a_used_tool_whose_name_is_masked() {
+    let home = Home::new();
+    let tool = |name, words| json!({"name": name, "description": "word ".repeat(words), "inputSchema": {"type": "object"}});
+    let tools = home.write("tools.json", json!([tool("postgres_query", 1), tool("dear", 900)]).to_string());
+    let open = |flags: &[&str]| {
+        let mut shim =
+            home.shim(&[flags, &["--mode", "lazy", "--pin", "dear", server(), "--tools", &tools]].concat());
+        Client::spawn(shim.env("DB_PASSWORD", "postgres")).opened()
+    };
+    let mut client = open(&[]);
+    client.tools();
+    (0..20).for_each(|_| _ = client.call("postgres_query", json!({})));
+    assert_eq!(
+        home.weir_json(&["report"])["analysis"]["advice"][0]["flags"],
+        json!(["--include", "*_query"])
+    );
+    let names = open(&["--include", "*_query"]).tool_names();
+    assert!(names[0] == "postgres_query" && !names.contains(&"dear".to_owned()), "{names:?}");
 }
 
 #[test]

@@ -149,6 +149,36 @@ fn no_secret_of_a_local_server_or_its_traffic_is_in_any_output() {
     outputs.assert_clean();
 }
 
+#[test]
+fn no_secret_in_the_name_of_a_tool_or_a_client_is_in_any_output() {
+    let home = Home::new();
+    let (mut outputs, name) = (Outputs::new(&home), "get-canary-in-environment");
+    let tool = json!({"name": name, "inputSchema": {"type": "object"}});
+    let tools = home.write("tools.json", json!([tool]).to_string());
+    let clients = ["eager", "lazy"].map(|mode| {
+        let mut shim = home.shim(&["--name", mode, "--mode", mode, server(), "--tools", &tools]);
+        let mut client = Client::spawn(shim.envs(VARIABLES));
+        client.name = "agent token=canary-in-client-name";
+        client.open();
+        assert_eq!(client.tool_names()[0], name);
+        client.call(name, json!({"text": "word ".repeat(3000)}));
+        client.request("tools/call", json!({"name": "fetch?api_key=canary-in-invented-name"}));
+        client.request("tools/call", json!({"name": "describe_tool", "arguments": {"name": name}}));
+        client
+    });
+    outputs.reports(&["eager", "lazy"]);
+    drop(clients);
+    outputs.verb(&["stop"]);
+    let ledger = home.read(".weir/.mcp-proxy-metrics.jsonl");
+    for kind in ["list", "call", "lookup", "shortened"] {
+        let is_masked =
+            |line: &str| line.contains(&format!(r#""kind":"{kind}""#)) && line.contains("get-[masked]");
+        assert!(ledger.lines().any(is_masked), "{kind}: {ledger}");
+    }
+    outputs.files();
+    outputs.assert_clean();
+}
+
 /// All the credentials that a request carries, in the forms in which a careless server would repeat them.
 fn credentials(request: &http::Request) -> String {
     let values = ["authorization", "proxy-authorization"].iter().filter_map(|name| request.header(name));
