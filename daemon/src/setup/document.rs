@@ -209,8 +209,13 @@ fn edit_toml(text: &str, changes: &[Change]) -> Option<String> {
         )?;
     }
     let edited = document.to_string();
-    // The library writes every line ending as LF.
-    Some(if text.contains("\r\n") { edited.replace("\r\n", "\n").replace('\n', "\r\n") } else { edited })
+    if !text.contains("\r\n") {
+        return Some(edited);
+    }
+    // The library ends every line with LF. Inside a string, an ending is part of the value and must stay.
+    let restored = edited.replace("\r\n", "\n").replace('\n', "\r\n");
+    let [meant, got] = [&edited, &restored].map(|text| toml_edit::de::from_str::<Value>(text).ok());
+    Some(if got == meant { restored } else { edited })
 }
 
 fn edit_toml_table(table: &mut dyn TableLike, old: &Fields, new: &Fields) -> Option<()> {

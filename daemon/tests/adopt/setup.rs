@@ -122,6 +122,19 @@ fn comments_layout_and_placeholders_stay() {
 }
 
 #[test]
+fn a_string_of_several_lines_keeps_its_endings_in_a_file_that_mixes_them() {
+    let home = Home::new();
+    let string = "notes = \"\"\"one\ntwo\r\nthree\"\"\"";
+    let original = format!("{string}\r\n[mcp_servers.s]\r\ncommand = \"srv\"\n");
+    home.write(".codex/config.toml", &original);
+    setup(&home, &["--yes"]);
+    let now = home.read(".codex/config.toml");
+    assert!(now.starts_with(string) && now.contains("weir-shim"), "{now:?}");
+    setup(&home, &["--undo"]);
+    assert_eq!(home.read(".codex/config.toml"), original);
+}
+
+#[test]
 fn the_flags_suit_the_server() {
     for (command, flags) in [
         ("npx -y @scope/server@1.2", "--mode lazy --on-demand"),
