@@ -16,7 +16,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     // A backslash at a word's end would escape the separator, and a word that starts a URL or a Windows
     // path takes in what follows it.
-    let words: Vec<String> = text.split('\0').map(|word| format!("-{}.", word.replace("//", "/"))).collect();
+    let words: Vec<String> =
+        text.split('\0').map(|word| format!("-{}.", word.replace("://", ":/_/"))).collect();
     let escaped: Vec<String> = words.iter().map(|word| word.replace(':', "\\:")).collect();
     assert_eq!(words_of(&format!("s:stdio:{}", escaped.join(":"))).unwrap(), words);
 });

@@ -55,7 +55,8 @@ fn continues(word: &str, piece: &str) -> bool {
         let head = piece.split(['/', '?', '#']).next().unwrap_or_default();
         let host = authority.rsplit(['@', ']']).next().unwrap_or_default();
         let in_brackets = authority.contains('[') && !authority.contains(']');
-        let is_password = head.contains('@') && !head.starts_with('@') && !authority.contains(['@', ':']);
+        let is_own_word = head.starts_with('@') || head.starts_with("--");
+        let is_password = head.contains('@') && !is_own_word && !authority.contains(['@', ':']);
         let is_port =
             !head.is_empty() && head.bytes().all(|byte| byte.is_ascii_digit()) && !host.contains(':');
         return !authority.contains(['/', '?', '#']) && (in_brackets || is_password || is_port);
@@ -80,6 +81,7 @@ mod tests {
             vec!["proxy", "https://x", "--flag", "http://h:8080/a", "9"],
             vec!["db", "--url=postgres://user:pass@host:5432/db", "next"],
             vec!["get", "http://[::1]:80", "80"],
+            vec!["tracker", "https://host", "--user=me@host", "https://host", "@scope/pkg"],
             vec![r"C:\bin\s.exe", r"--root=D:/data", r"E:\", "last"],
         ] {
             assert_eq!(split_words(&words.join(":")), words);
