@@ -17,6 +17,8 @@ const LARGE: RangeInclusive<usize> = 128 << 10..=2 << 20;
 pub struct ReadBuffer {
     pub bytes: BytesMut,
     read_size: usize,
+    /// What has been read since a read last came short. The room for a read is zeroed, so it follows this.
+    burst: usize,
     /// The most that it has held since it was last empty, and the same for the time before.
     peak: usize,
     last_peak: usize,
@@ -42,7 +44,8 @@ impl ReadBuffer {
         };
         let count = *outcome.as_ref().unwrap_or(&0);
         self.bytes.truncate(start + count);
-        self.read_size = (if count == wanted { count * 16 } else { count * 2 }).min(LARGEST_READ);
+        self.read_size = ((self.burst + count) * 2).min(LARGEST_READ);
+        self.burst = if count == wanted { self.read_size / 2 } else { 0 };
         self.peak = self.peak.max(self.bytes.len());
         outcome
     }
