@@ -88,7 +88,7 @@ async fn run(services: Arc<Services>, launch: Arc<Launch>, port: Port) {
     let on_start = |pid| {
         services.events.started(&launch.name, pid);
         events.send(Event::Started { pid });
-        events.send(Event::Info(format!("Started {} (pid {pid})", launch.display())));
+        events.send(Event::Info(format!("Started {} (pid {pid})", launch.words().join(" "))));
     };
     // Boxed, so that a task has the size of its own transport.
     let exit = match &launch.target {
