@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 BIN = Path(os.environ["WEIR_BIN_DIR"]).resolve()
-TOOLS = Path(__file__).resolve().parent / ".tools"
+TOOLS = Path(os.environ["EXPORT_TOOLS"])
 KEY, SECRET = "weir-test", "weir-test-secret"
 SERVER = """
 import json, sys
