@@ -37,6 +37,11 @@ pub fn latency(client: &mut Client, params: &str, calls: usize) -> f64 {
     median((0..calls).map(time).collect())
 }
 
+/// The mean time of a call, in µs. The median leaves out the few calls that wait for a batch of the log.
+fn mean_latency(client: &mut Client, params: &str, calls: usize) -> f64 {
+    (0..calls).map(|_| latency(client, params, 1)).sum::<f64>() / calls as f64
+}
+
 /// The longest that one of `bystander`'s calls takes, in ms, while `work` runs. It calls every millisecond.
 pub fn longest_call_during(bystander: &mut Client, work: impl FnOnce() + Send) -> f64 {
     std::thread::scope(|scope| {
@@ -91,11 +96,17 @@ pub fn compare(pinned: bool) {
     let peer = |figures: &[f64], less: f64| {
         figures.get(3).map_or("-".to_owned(), |figure| format!("{:.0}", figure - less))
     };
-    for (label, size, calls) in [("256 B", 256, 5000), ("64 KiB", 64 << 10, 800), ("900 kB", 900_000, 80)] {
-        let (times, ..) = measure(&[&size.to_string()], |client, params, _| latency(client, params, calls));
+    for (label, size, calls, time) in [
+        ("256 B reply", 256, 5000, latency as fn(&mut Client, &str, usize) -> f64),
+        ("64 KiB reply", 64 << 10, 800, latency),
+        ("900 kB reply", 900_000, 80, latency),
+        ("900 kB reply, mean", 900_000, 80, mean_latency),
+        ("8 MB reply", 8_000_000, 9, latency),
+    ] {
+        let (times, ..) = measure(&[&size.to_string()], |client, params, _| time(client, params, calls));
         let (direct, floor, weir) = (times[0], times[1] - times[0], times[2] - times[0]);
         println!(
-            "| Added, {label} reply (µs) | ({direct:.1}) | {floor:.1} | {weir:.1} | {:.2} | {} |",
+            "| Added, {label} (µs) | ({direct:.1}) | {floor:.1} | {weir:.1} | {:.2} | {} |",
             weir / floor,
             peer(&times, direct)
         );

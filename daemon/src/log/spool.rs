@@ -12,8 +12,9 @@ use tokio::sync::Notify;
 
 use crate::queue::Weighed;
 
-/// A batch is written once it holds this much, however few its items.
-const BATCH_BYTES: usize = 512 << 10;
+/// A batch is written once it holds this much, however few its items. A usual large reply is less, so its
+/// logging does not compete with its delivery.
+const BATCH_BYTES: usize = 4 << 20;
 /// From here on a producer should wait.
 const BEHIND_BYTES: usize = 8 << 20;
 /// The bound for producers that cannot wait.
