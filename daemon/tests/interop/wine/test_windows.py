@@ -31,10 +31,16 @@ def until(what, holds):
 
 
 class Client:
-    def __init__(self, case, words, env):
-        self.errors = case.resources.enter_context(tempfile.TemporaryFile())
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.errors}
-        self.process = subprocess.Popen(["wine", *words], cwd=case.folder, env=case.env | env, **pipes)
+    """A script that runs one program, after the lines in `before`."""
+
+    def __init__(self, case, words, env, before=()):
+        # Wine writes its own complaints to the stderr that it was started with, whatever WINEDEBUG says.
+        # Only a redirection on the Windows side keeps the program's apart from them.
+        self.errors = Path(tempfile.mkdtemp(dir=case.folder)) / "stderr"
+        command = f'{subprocess.list2cmdline(words)} 2>"{windows(self.errors)}"'
+        script = case.script(self.errors.with_name("client.cmd"), *before, command)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen(["wine", "cmd", "/c", script], cwd=case.folder, env=case.env | env, **pipes)
         case.resources.enter_context(self.process)
         case.resources.callback(self.process.kill)
         self.lines, self.last_id = queue.Queue(), 0
@@ -47,7 +53,7 @@ class Client:
         self.lines.put(None)
 
     def stderr(self):
-        return os.pread(self.errors.fileno(), 1 << 16, 0).decode()
+        return self.errors.read_bytes().decode()
 
     def send(self, **message):
         self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
@@ -91,14 +97,13 @@ class Windows(unittest.TestCase):
         self.addCleanup(self.resources.close)
         self.folder = Path(self.resources.enter_context(tempfile.TemporaryDirectory(prefix="weir wine ")))
         self.env = os.environ | {"WEIR_HOME": windows(self.folder / "home")}
+        self.resources.callback(until, "nothing of the test runs", lambda: not self.running(windows(BIN)))
         self.resources.callback(self.weir, "stop")
 
     def weir(self, *words):
-        with tempfile.TemporaryFile() as output:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            ended = subprocess.run(["wine", WEIR, *words], env=self.env, timeout=PATIENCE, check=False, **streams)
-            output.seek(0)
-            return ended.returncode, output.read().decode()
+        command = Client(self, [WEIR, *words], {})
+        code, lines = command.close(), iter(lambda: command.lines.get(timeout=PATIENCE), None)
+        return code, b"".join(lines).decode() + command.stderr()
 
     def status(self):
         code, text = self.weir("status", "--json")
@@ -181,10 +186,10 @@ class Windows(unittest.TestCase):
         for ending in ["bat", "cmd"]:
             self.script(f"bin/tool.{ending}", f'"{SERVER}" --name {ending}')
         (self.folder / "bin/tool.js").touch()
-        for number, (listed, chosen) in enumerate([(".JS;.CMD;.BAT", "cmd"), (".BAT;.CMD", "bat"), ("", "bat")]):
+        for listed, chosen in [(".JS;.CMD;.BAT", "cmd"), (".BAT;.CMD", "bat"), ("", "bat")]:
             with self.subTest(listed):
-                launcher = self.script(f"client{number}.cmd", f"set PATHEXT={listed}", f'"{SHIM}" tool')
-                client = Client(self, ["cmd", "/c", launcher], {"WINEPATH": windows(self.folder / "bin")})
+                env = {"WINEPATH": windows(self.folder / "bin")}
+                client = Client(self, [SHIM, "tool"], env, before=[f"set PATHEXT={listed}"])
                 self.assertEqual(client.greet().call("whoami")["name"], chosen)
 
     def test_a_missing_command_is_named(self):
@@ -193,13 +198,14 @@ class Windows(unittest.TestCase):
         self.assertIn("cannot start nowhere", client.stderr())
 
     def test_the_servers_tree_ends_when_its_shim_is_killed(self):
-        client = self.start(self.stubborn_tree())
+        self.start(self.stubborn_tree())
         until("both servers run", lambda: len(self.running(SERVER)) == 2)
-        client.process.kill()
+        [shim] = self.running(SHIM)
+        os.kill(shim, signal.SIGKILL)
         until("both have ended", lambda: not self.running(SERVER))
 
     def test_the_servers_tree_and_the_shim_end_when_the_client_dies(self):
-        client = Client(self, ["cmd", "/c", self.script("client.cmd", f'"{SHIM}" "{self.stubborn_tree()}"')], {})
+        client = self.start(self.stubborn_tree())
         until("both servers run", lambda: len(self.running(SERVER)) == 2)
         client.process.kill()
         until("all have ended", lambda: not self.running(SERVER) and not self.running(SHIM))
