@@ -67,8 +67,9 @@ fn a_daemon_that_is_asked_to_make_way_as_it_starts_ends_in_good_order() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_server_has_its_own_shims_priority_limits_and_signals_whoever_started_the_daemon() {
-    // The first digits of the mask are the C library's own signals.
-    const REPORT: &str = "nice; sed -En 's/SigIgn.{10}//p; /Cpus_allowed:/p' /proc/self/status; ulimit -St; ulimit -Ht; ulimit -Sn";
+    // Signals from 32 on are the C library's own, and its posix_spawn ignores them in the child.
+    const REPORT: &str = "nice; echo $((0x$(sed -En 's/SigIgn.{10}//p' /proc/self/status) & 0x7fffffff)); \
+        grep Cpus_allowed: /proc/self/status; ulimit -St; ulimit -Ht; ulimit -Sn";
     let run = |home: &Home, setting: &str, shim: &str| {
         home.command("sh").args(["-c", &format!("{setting} {shim} sh -c \"$0\""), REPORT]).output().unwrap()
     };
