@@ -24,6 +24,15 @@ pub struct Client(SendRequest<Full<Bytes>>);
 impl Client {
     /// `None` where no daemon runs.
     pub async fn connect(home: &Home) -> Result<Option<Self>> {
+        again_if_gone(|| Self::find(home)).await
+    }
+
+    pub async fn connect_or_start(home: &Home) -> Result<Self> {
+        let start = || weir_shim::connect_or_start(home).context("no daemon");
+        again_if_gone(|| async { Self::over(home, start()?).await }).await
+    }
+
+    async fn find(home: &Home) -> Result<Option<Self>> {
         match weir_shim::os::connect(home) {
             // A frozen daemon's pipe stays busy once one client has tried it.
             Err(error)
@@ -38,10 +47,6 @@ impl Client {
             }
             stream => Self::over(home, stream.context("cannot reach the daemon")?).await.map(Some),
         }
-    }
-
-    pub async fn connect_or_start(home: &Home) -> Result<Self> {
-        Self::over(home, weir_shim::connect_or_start(home).context("no daemon")?).await
     }
 
     /// A socket also accepts for a daemon that is frozen or cannot start, and a request may rightly take
@@ -84,6 +89,14 @@ impl Client {
             request.header(header::CONTENT_TYPE, "application/json").body(Full::from(body.to_owned()))?;
         self.0.ready().await.context("the daemon has gone")?;
         self.0.send_request(request).await.context("the daemon has gone")
+    }
+}
+
+/// A daemon may end between accepting a connection and answering on it. Nothing has been asked of it by then.
+async fn again_if_gone<T, F: Future<Output = Result<T>>>(connect: impl Fn() -> F) -> Result<T> {
+    match connect().await {
+        Err(error) if error.is::<hyper::Error>() => connect().await,
+        outcome => outcome,
     }
 }
 

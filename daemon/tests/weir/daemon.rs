@@ -158,6 +158,24 @@ fn a_daemon_of_another_protocol_does_not_hang_the_shim() {
 }
 
 #[test]
+fn a_command_that_reaches_a_daemon_as_it_ends_looks_again() {
+    for (verb, starts_the_next) in [("stop", false), ("cache", true)] {
+        let home = Home::new();
+        home.write(".weir/.keep", "");
+        let ending = UnixListener::bind(home.path(".weir/daemon.sock")).unwrap();
+        std::thread::scope(|scope| {
+            let command = scope.spawn(|| home.weir(&[verb]));
+            let unanswered = ending.accept().unwrap();
+            std::fs::remove_file(home.path(".weir/daemon.sock")).unwrap();
+            drop(unanswered);
+            let output = command.join().unwrap();
+            assert!(output.status.success(), "{output:?}");
+        });
+        assert_eq!(home.daemon_pid().is_some(), starts_the_next);
+    }
+}
+
+#[test]
 fn a_shim_of_another_version_is_served_and_noted_unless_its_options_are_unknown() {
     use weir_proto::frame::{ATTACH_PATH, Control, Frame, Hello, PROTOCOL};
 
@@ -257,8 +275,7 @@ fn a_foreground_daemon_can_take_over_the_clients_of_another() {
     let home = Home::new();
     let mut client = home.session(&[server()]);
     let old = home.daemon_pid().unwrap();
-    let mut new = Client::spawn(home.command(WEIR).args(["daemon", "--replace"]));
-    wait_until("the old daemon has gone", || !is_running(old));
+    let mut new = replace(&home, old);
     assert_eq!(text(&client.call("echo", json!({}))), "{}");
     assert_eq!(home.daemon_pid(), Some(new.process.id()));
     signal(new.process.id(), libc::SIGTERM);
@@ -283,7 +300,15 @@ fn a_daemon_that_could_not_write_its_id_down_can_still_be_replaced() {
     home.write(".weir/daemon.pid/in-the-way", "");
     let _client = home.session(&[server()]);
     let old = home.daemon_pid().unwrap();
-    let _new = Client::spawn(home.command(WEIR).args(["daemon", "--replace"]));
-    wait_until("the old daemon has gone", || !is_running(old));
+    let mut new = replace(&home, old);
     home.weir_text(&["stop"]);
+    assert!(new.wait().success());
+}
+
+/// A shim may start a daemon in between, which is then replaced in its turn.
+fn replace(home: &Home, old: u32) -> Client {
+    let new = Client::spawn(home.command(WEIR).args(["daemon", "--replace"]));
+    wait_until("the new daemon serves", || home.daemon_pid() == Some(new.process.id()));
+    wait_until("the old daemon has gone", || !is_running(old));
+    new
 }
