@@ -52,10 +52,12 @@ impl ReadBuffer {
 }
 
 /// glibc stops returning large allocations to the system once one has been freed, unless it is given a size.
-pub fn return_large_allocations() {
-    // SAFETY: the call has no preconditions.
+/// It also maps an arena for each thread, which delays the first message.
+pub fn tune_allocator() {
+    // SAFETY: the calls have no preconditions.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, *LARGE.start() as i32);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }

@@ -62,7 +62,7 @@ fn forward(args: Vec<OsString>) -> io::Result<Exit> {
         resume: None,
     };
     let mut attachment = attach::open(&home, &hello, standalone, ATTACH_PATIENCE)?;
-    buffer::return_large_allocations();
+    buffer::tune_allocator();
     let outbound = Outbound::start();
     let mut stdout = os::stdout();
     loop {

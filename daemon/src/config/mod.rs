@@ -9,10 +9,10 @@ mod spec;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use globset::{Glob, GlobSet};
 
 pub use self::file::JSONC;
@@ -124,8 +124,12 @@ impl Plan {
     /// The plan for the shim's arguments, such as `["--mode", "lazy", "my-server"]`.
     /// Where they do not parse, the error is a [`clap::Error`].
     pub fn parse(args: impl IntoIterator<Item = impl Into<OsString>>, context: Context) -> Result<Self> {
-        let words = std::iter::once("weir-shim".into()).chain(args.into_iter().map(Into::into));
-        Self::load(ShimArgs::try_parse_from(words.collect::<Vec<OsString>>())?, context)
+        // Building the parser takes longer than using it, and a client waits meanwhile.
+        static PARSER: LazyLock<Mutex<clap::Command>> = LazyLock::new(|| ShimArgs::command().into());
+        let words = std::iter::once(OsString::from("weir-shim")).chain(args.into_iter().map(Into::into));
+        let matches =
+            PARSER.lock().unwrap_or_else(PoisonError::into_inner).try_get_matches_from_mut(words)?;
+        Self::load(ShimArgs::from_arg_matches(&matches)?, context)
     }
 
     pub fn load(args: ShimArgs, context: Context) -> Result<Self> {
