@@ -170,6 +170,12 @@ fn fold(key: &str) -> String {
     key.replace(['-', '_'], "").to_lowercase()
 }
 
+/// Whether a folded key may be `name`, misspelt.
+fn resembles(key: &str, name: &str) -> bool {
+    let (slips, name) = (1 + name.len() / 8, fold(name));
+    key.chars().count().abs_diff(name.len()) <= slips && strsim::osa_distance(key, &name) <= slips
+}
+
 /// The keys of one object that are also flags, as the words of a command line.
 #[derive(Default)]
 struct Flags {
@@ -201,11 +207,7 @@ impl Reader<'_> {
                 "cachedir" => self.ignore(&field, "Weir has one cache"),
                 _ if self.flag(key, &field, &mut flags)? => {}
                 // A client's file has many keys of its own, some of them much like ours.
-                other
-                    if is_clients_own
-                        && strsim::damerau_levenshtein(other, "exclude")
-                            .min(strsim::damerau_levenshtein(other, "include"))
-                            > 1 => {}
+                other if is_clients_own && !resembles(other, "exclude") && !resembles(other, "include") => {}
                 _ => self.unknown(key, &field, &TOP_KEYS)?,
             }
         }
@@ -344,8 +346,8 @@ impl Reader<'_> {
     /// A misspelt `exclude` must not expose a tool, but other programs' keys must not stop us.
     fn unknown(&mut self, key: &str, field: &Field, known: &[&str]) -> Result<()> {
         let longs = self.definitions.get_arguments().filter_map(clap::Arg::get_long);
-        let is_near =
-            |name: &&str| strsim::damerau_levenshtein(&fold(name), &fold(key)) <= 1 + name.len() / 8;
+        let key = fold(key);
+        let is_near = |name: &&str| resembles(&key, name);
         if let Some(meant) = known.iter().copied().chain(longs).chain(["responseCompression"]).find(is_near) {
             return Err(field.fault(&format!("is not a key. Did you mean \"{meant}\"?")));
         }
