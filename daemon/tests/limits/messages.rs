@@ -5,7 +5,7 @@ use weir_proto::{MAX_MESSAGE_BYTES, Message};
 
 use crate::caps::Cap;
 use crate::puppet::Puppet;
-use crate::support::{Home, server, text};
+use crate::support::{Home, server, text, wait_until};
 use crate::{MIB, assert_refused, entries};
 
 /// The line `start`, filler, `end`, of this length without its ending.
@@ -122,7 +122,10 @@ fn an_endless_line_of_stderr_is_logged_in_parts() {
         "letters() {{ head -c $1 /dev/zero | tr '\\0' x; echo; }}; {{ letters {MIB}; letters {}; }} >&2",
         8 * MIB
     );
-    assert_eq!(home.pipe(&["sh", "-c", &script], "").stderr.len(), 9 * MIB + 2);
+    // Stdin stays open, as its end would leave the server only two seconds.
+    let mut client = home.client(&["sh", "-c", &script]);
+    assert!(client.wait().success());
+    wait_until("the client has all of it", || client.stderr().len() == 9 * MIB + 2);
     let log = entries(&home.weir_text(&["logs", "--json", "--type", "stderr"]));
     let lengths: Vec<usize> = log.iter().map(|entry| entry["message"].as_str().unwrap().len()).collect();
     assert!(lengths[0] == MIB && lengths.iter().all(|length| *length < 2 * MIB), "{lengths:?}");
