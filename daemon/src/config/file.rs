@@ -173,7 +173,7 @@ fn fold(key: &str) -> String {
 /// Whether a folded key may be `name`, misspelt.
 fn resembles(key: &str, name: &str) -> bool {
     let (slips, name) = (1 + name.len() / 8, fold(name));
-    key.chars().count().abs_diff(name.len()) <= slips && strsim::osa_distance(key, &name) <= slips
+    key.chars().count().abs_diff(name.len()) <= slips && strsim::damerau_levenshtein(key, &name) <= slips
 }
 
 /// The keys of one object that are also flags, as the words of a command line.
